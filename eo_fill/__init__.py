@@ -1,0 +1,1 @@
+"""Fill the gaps in monthly Earth-observation layers."""

@@ -1,0 +1,1 @@
+"""Works out what is missing, and the Dask graph that makes it."""

@@ -1,0 +1,1 @@
+"""Errors, consistency, calibration and baselines."""
