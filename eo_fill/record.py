@@ -1,5 +1,7 @@
 """Monthly maps on one grid: all that training and filling know of the archive."""
 
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -26,3 +28,33 @@ class Record(Protocol):
 
     def digest(self, layer: str, month: Month) -> str | None:
         """Changes when the map's values do, without reading them. None for an unobserved month."""
+
+
+@dataclass(frozen=True)
+class Withholding:
+    """A record with some layers' months taken out, to train without them."""
+
+    whole: Record
+    withheld: Mapping[str, Collection[Month]]
+
+    @property
+    def lat(self) -> np.ndarray:
+        return self.whole.lat
+
+    @property
+    def lon(self) -> np.ndarray:
+        return self.whole.lon
+
+    def months(self, layer: str) -> list[Month]:
+        return [month for month in self.whole.months(layer) if not self._hides(layer, month)]
+
+    def read(self, layer: str, month: Month) -> np.ndarray:
+        if self._hides(layer, month):
+            return np.full((len(self.lat), len(self.lon)), np.nan, np.float32)
+        return self.whole.read(layer, month)
+
+    def digest(self, layer: str, month: Month) -> str | None:
+        return None if self._hides(layer, month) else self.whole.digest(layer, month)
+
+    def _hides(self, layer: str, month: Month) -> bool:
+        return month in self.withheld.get(layer, ())
