@@ -1,0 +1,135 @@
+"""Connecting to the Dask cluster that trains and fills, and checking that it can."""
+
+import uuid
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from distributed import Client, Security, Worker, WorkerPlugin
+from distributed.versions import VersionMismatchWarning
+
+from eo_fill.config.operations import ComputeConfig
+from eo_fill.errors import EoFillError
+from eo_fill.pipeline.companion import companion
+
+CONNECT_SECONDS = 10
+SLOT = "eo-fill"
+
+
+@dataclass(frozen=True)
+class Cluster:
+    client: Client
+    resources: dict[str, float]
+    """What each task must ask for, so that a worker and its GPU run one task at a time."""
+
+
+class OneTaskAtATime(WorkerPlugin):
+    """HDF5 is not thread-safe and torch's seed is per process, but workers often have threads."""
+
+    name = SLOT
+    idempotent = True
+
+    async def setup(self, worker: Worker) -> None:
+        await worker.set_resources(**{SLOT: 1})
+
+
+@contextmanager
+def open_cluster(config: ComputeConfig, shared_folder: Path) -> Iterator[Cluster]:
+    """The cluster at the configured address, or a local one. Workers must see `shared_folder`."""
+    with ExitStack() as stack:
+        if config.scheduler:
+            client = stack.enter_context(_connect(config.scheduler))
+            _check_installations(client, config.scheduler, shared_folder)
+            client.register_plugin(OneTaskAtATime())
+            resources = {SLOT: 1.0}
+        else:
+            module = "eo_fill.pipeline.local_cluster"
+            started = companion("local Dask cluster", module, config.model_dump_json())
+            address, credentials = stack.enter_context(started)()
+            security = Security(require_encryption=True, **credentials)
+            client = stack.enter_context(Client(address, security=security, set_as_default=False))
+            resources = {}
+        yield Cluster(client, resources | _gpu_resources(client, config))
+
+
+def _connect(address: str) -> Client:
+    try:
+        with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
+            client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise EoFillError(
+            f"compute.scheduler: no Dask scheduler answers at {address} ({error}). "
+            "Start one there, or remove the key to run on this machine."
+        ) from error
+    try:
+        client.wait_for_workers(1, timeout=CONNECT_SECONDS)
+    except TimeoutError as error:
+        client.close()
+        raise EoFillError(
+            f"compute.scheduler: the cluster at {address} has no workers. "
+            f"Start some with `dask worker {address} --nthreads 1`."
+        ) from error
+    return client
+
+
+def _check_installations(client: Client, address: str, shared_folder: Path) -> None:
+    # A new file proves that the folder is shared; a copy at the same path would lack it.
+    probe = shared_folder / f".probe-{uuid.uuid4().hex}"
+    probe_name = str(probe)
+
+    # Nested, so that it is sent by value and runs where eo-fill is not installed.
+    def survey() -> tuple[str, bool]:
+        import importlib.metadata
+        import os
+
+        found = [package.version for package in importlib.metadata.distributions(name="eo-fill")]
+        return found[0] if found else "none", os.access(probe_name, os.W_OK)
+
+    probe.touch()
+    try:
+        workers = {f"worker {name}": reply for name, reply in client.run(survey).items()}
+        scheduler = {f"the scheduler at {address}": client.run_on_scheduler(survey)}
+    finally:
+        probe.unlink()
+    ours = version("eo-fill")
+    for name, (theirs, _) in (workers | scheduler).items():
+        if theirs != ours:
+            raise EoFillError(
+                f"compute.scheduler: this is eo-fill {ours}, but the version on {name} is "
+                f"{theirs}. Install the same version everywhere, and restart the cluster."
+            )
+    for name, (_, sees_project) in workers.items():
+        if not sees_project:
+            raise EoFillError(
+                f"compute.scheduler: {name} cannot see or write the project's files in "
+                f"{shared_folder}. Mount that folder at the same path on every worker."
+            )
+
+
+def _gpu_resources(client: Client, config: ComputeConfig) -> dict[str, Any]:
+    """Checked first, because Dask holds a task for ever if no worker has what it asks for."""
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    declared = [name for name, worker in workers.items() if worker["resources"].get("GPU", 0) >= 1]
+    if config.gpus:
+        usable = sum(client.run(_has_cuda, workers=declared).values()) if declared else 0
+        if usable < config.gpus:
+            remedy = (
+                "Start one worker per GPU, each with CUDA_VISIBLE_DEVICES and `--resources GPU=1`"
+                if config.scheduler
+                else "Check the driver and that torch is a CUDA build"
+            )
+            raise EoFillError(
+                f"compute.gpus asks for {config.gpus}, but the cluster has {usable} GPUs that "
+                f"torch can use. {remedy}, or lower the key."
+            )
+    return {"GPU": 1.0} if declared and config.gpus != 0 else {}
+
+
+def _has_cuda() -> bool:
+    import torch
+
+    return torch.cuda.is_available()
