@@ -1,0 +1,167 @@
+"""The commands that read a published product. Heavy imports wait until a command runs."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from eo_fill.errors import EoFillError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from eo_fill.product.reader import PublishedLayer
+    from eo_fill.product.store import Store
+
+_FAULTS_SHOWN = 20
+
+Product = Annotated[
+    str, typer.Argument(help="A project file, or a catalog.json or its folder, by path or URL.")
+]
+Layer = Annotated[str, typer.Argument(help="An output layer's name.")]
+Time = Annotated[
+    str | None, typer.Option(help="A year, a month, or a first and last: 2017-03/2019-12.")
+]
+Box = Annotated[str | None, typer.Option(help="West,south,east,north in degrees.")]
+Lon = Annotated[float | None, typer.Option(help="A point's longitude.")]
+Lat = Annotated[float | None, typer.Option(help="A point's latitude.")]
+Version = Annotated[str | None, typer.Option(help="A version other than the current one.")]
+ReleaseId = Annotated[str | None, typer.Option(help="The id of an exact release.")]
+ObservedOnly = Annotated[bool, typer.Option("--observed-only", help="Leave filled values out.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
+
+
+def verify(product: Product, release: ReleaseId = None) -> None:
+    """Check a product's schemas, checksums and links, and that no month is lacking."""
+    from eo_fill.product.verification import verify_published
+
+    store = _store(product)
+    findings = verify_published(store, release)
+    for layer, months in findings.pending.items():
+        typer.echo(f"{layer}: pending, because a source failed: {', '.join(months)}")
+    if faults := findings.faults:
+        shown = "".join(f"\n  {fault}" for fault in faults[:_FAULTS_SHOWN])
+        raise EoFillError(
+            f"{store.location} has {len(faults)} fault(s):{shown}\n"
+            "Delete any damaged file but catalog.json, and `eo-fill run` makes the current "
+            "version's again. Restore others from a copy."
+        )
+    typer.echo(f"Release {findings.release} is whole: {findings.items} items checked.")
+
+
+def export(
+    product: Product,
+    layer: Layer,
+    output: Annotated[Path, typer.Argument(help="Ends in .nc, .zarr or .csv.")],
+    time: Time = None,
+    bbox: Box = None,
+    lon: Lon = None,
+    lat: Lat = None,
+    version: Version = None,
+    release: ReleaseId = None,
+    observed_only: ObservedOnly = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write maps as one NetCDF or Zarr, or the series of a point or an area mean as CSV."""
+    from eo_fill.product.export import check_free, write_maps, write_series
+    from eo_fill.product.selection import select_point
+
+    _check_suffix(output, (".nc", ".zarr", ".csv"))
+    check_free(output, overwrite)
+    box, point = _place(bbox, lon, lat)
+    published = _find(product, layer, version, release)
+    if output.suffix.lower() == ".csv":
+        write_series(_series(published, box, point, time, observed_only), output)
+    else:
+        dataset = published.dataset(time, box, observed_only)
+        write_maps(select_point(dataset, *point) if point else dataset, output)
+    typer.echo(f"Wrote {output} from release {published.release}.")
+
+
+def plot(
+    product: Product,
+    layer: Layer,
+    output: Annotated[Path, typer.Argument(help="Ends in .png, .pdf or .svg.")],
+    time: Time = None,
+    bbox: Box = None,
+    lon: Lon = None,
+    lat: Lat = None,
+    version: Version = None,
+    release: ReleaseId = None,
+    observed_only: ObservedOnly = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw a month's map (by default the last), or a point's series with its interval.
+
+    Several months and no point give the series of the area mean.
+    """
+    from eo_fill.product import export as files
+    from eo_fill.product.plots import map_figure, series_figure
+
+    _check_suffix(output, (".png", ".pdf", ".svg"))
+    files.check_free(output, overwrite)
+    box, point = _place(bbox, lon, lat)
+    published = _find(product, layer, version, release)
+    dataset = published.dataset(time, box, observed_only)
+    if point is None and (time is None or dataset.sizes["time"] == 1):
+        figure = map_figure(dataset.isel(time=[-1]), layer)
+    else:
+        where = f"at longitude {lon:g}, latitude {lat:g}" if point else "area mean"
+        series = _series(published, box, point, time, observed_only)
+        figure = series_figure(series, f"{published.index.spec.long_name}, {where}")
+    with files.output(output) as partial:
+        figure.savefig(partial, dpi=130)
+    typer.echo(f"Wrote {output} from release {published.release}.")
+
+
+def _store(product: str) -> "Store":
+    from eo_fill.product.store import Store
+
+    if product.lower().endswith(".toml"):
+        from eo_fill.config.project import load_project
+
+        return Store(load_project(Path(product)).product_location)
+    return Store(product)
+
+
+def _find(product: str, layer: str, version: str | None, release: str | None) -> "PublishedLayer":
+    from eo_fill.product.reader import find_layer
+
+    published = find_layer(_store(product), layer, version, release)
+    if published.index.pending:
+        typer.echo(f"Pending, and left out: {', '.join(published.index.pending)}", err=True)
+    return published
+
+
+def _series(
+    published: "PublishedLayer",
+    box: list[float] | None,
+    point: tuple[float, float] | None,
+    time: str | None,
+    observed_only: bool,
+) -> "pd.DataFrame":
+    from eo_fill.product.series import point_series, region_series
+
+    if point:
+        return point_series(published, *point, time, observed_only)
+    return region_series(published, box, time, observed_only)
+
+
+def _place(
+    bbox: str | None, lon: float | None, lat: float | None
+) -> tuple[list[float] | None, tuple[float, float] | None]:
+    if lon is not None and lat is not None and bbox is None:
+        return None, (lon, lat)
+    if lon is not None or lat is not None:
+        raise EoFillError("Give a point as both --lon and --lat, or a region as --bbox alone.")
+    try:
+        return (None if bbox is None else [float(side) for side in bbox.split(",")]), None
+    except ValueError as error:
+        raise EoFillError(
+            f"--bbox {bbox} is not four numbers. Write west,south,east,north: -80,-20,-44,10."
+        ) from error
+
+
+def _check_suffix(output: Path, suffixes: tuple[str, ...]) -> None:
+    if output.suffix.lower() not in suffixes:
+        raise EoFillError(f"{output} has no known format. End it in one of {', '.join(suffixes)}.")
