@@ -69,7 +69,8 @@ def draw_series(axes: Axes, series: pd.DataFrame, units: str | None, band_label:
     # A bar for each month, since a band would hide the interval of a lone gap.
     axes.fill_between(
         np.repeat(years, 2) + np.tile([-1 / 24, 1 / 24], len(years)),
-        *(np.repeat(series[end], 2) for end in ("lower", "upper")),
+        np.repeat(series.lower, 2),
+        np.repeat(series.upper, 2),
         color=FILLED_COLOUR,
         alpha=0.22,
         linewidth=0,

@@ -55,7 +55,8 @@ def select_point(dataset: xr.Dataset, lon: float, lat: float) -> xr.Dataset:
     """The one cell that holds the point, with its dimensions kept."""
     west, east = dataset.lon_bnds.values.T
     south, north = np.sort(dataset.lat_bnds.values).T
-    columns = np.flatnonzero((lon - west) % 360 <= east - west) if np.isfinite(lon) else []
+    with np.errstate(invalid="ignore"):  # an infinite longitude is in no cell
+        columns = np.flatnonzero((lon - west) % 360 <= east - west)
     rows = np.flatnonzero((south <= lat) & (lat <= north))
     if not len(rows) or not len(columns):
         raise EoFillError(f"No cell holds longitude {lon:g}, latitude {lat:g}. {_extent(dataset)}")

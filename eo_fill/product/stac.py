@@ -1,9 +1,10 @@
 """The STAC documents, as plain dictionaries. No clock is read, so equal input gives equal bytes."""
 
 import calendar
-import json
 import posixpath
 from typing import Any
+
+from pydantic_core import to_json
 
 from eo_fill.config.product import ProductConfig
 from eo_fill.months import Month
@@ -50,7 +51,7 @@ _ASSETS: dict[str, Document] = {
 
 
 def encode(document: Document) -> bytes:
-    return json.dumps(document, indent=1, allow_nan=False).encode() + b"\n"
+    return to_json(document, indent=1, inf_nan_mode="null") + b"\n"
 
 
 def extension_uri(name: str) -> str:

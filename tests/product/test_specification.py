@@ -1,0 +1,79 @@
+"""catalog/ against the real output. After an intended change, see specification.py."""
+
+import json
+import re
+
+import jsonschema
+import numpy as np
+import pytest
+import xarray as xr
+
+from eo_fill import open_layer
+from eo_fill.hypergraph.manifest import Validation
+from eo_fill.product import flags
+from eo_fill.product.store import Store
+from eo_fill.product.verification import verify_published
+from tests.product.specification import FOLDER, publish_example, schemas
+from tests.product.synthetic import filled_month, layer_spec
+
+EXAMPLE = FOLDER / "example"
+DOCUMENTS = {
+    "catalog": "catalog.json",
+    "collection": "stac/lai/1/collection.json",
+    "item": "stac/lai/1/items/*.json",
+    "index": "stac/lai/1/index-*.json",
+}
+
+
+@pytest.fixture(scope="module")
+def fresh(tmp_path_factory):
+    return publish_example(tmp_path_factory.mktemp("example"))
+
+
+def text_of(root, kind):
+    (path,) = root.glob(DOCUMENTS[kind])
+    return path.read_text()
+
+
+def without_encoding(text):
+    """Digests, sizes and offsets change with the libraries, and the last digits with the CPU."""
+    text = re.sub(r"(?<![.\d])[0-9a-f]{16,}", "DIGEST", text)
+    text = re.sub(r'("(?:file:size|size|offsets|sizes)": ?\[?)\d+', r"\g<1>0", text)
+    text = re.sub(r'("eo-fill": )"[^"]*"', r"\1null", text)
+    return json.loads(text, parse_float=lambda number: round(float(number), 6))
+
+
+@pytest.mark.parametrize("kind", DOCUMENTS)
+def test_real_output_equals_the_example_and_meets_the_schema(fresh, kind):
+    schema = json.loads((FOLDER / "schema" / f"{kind}.json").read_text())
+    assert schema == schemas()[f"{kind}.json"]
+    jsonschema.validate(json.loads(text_of(fresh, kind)), schema)
+    assert without_encoding(text_of(fresh, kind)) == without_encoding(text_of(EXAMPLE, kind))
+
+
+def test_real_netcdf_equals_the_example(fresh):
+    real, example = (xr.load_dataset(next(root.glob("data/*/*.nc"))) for root in (fresh, EXAMPLE))
+    xr.testing.assert_identical(real, example.assign_attrs(history=real.history))
+
+
+def test_the_schema_refuses_an_unspecified_field(fresh):
+    item = json.loads(text_of(fresh, "item"))
+    item["properties"]["eo_fill:surprise"] = 1
+    with pytest.raises(jsonschema.ValidationError, match="surprise"):
+        jsonschema.validate(item, schemas()["item.json"])
+
+
+def test_the_stored_example_still_opens():
+    assert verify_published(Store(EXAMPLE)).faults == []
+    given = filled_month(layer_spec(), "2016-12")
+    np.testing.assert_array_equal(open_layer(EXAMPLE, "lai").lai[0], given.values)
+
+
+def test_the_reference_describes_every_field(fresh):
+    documents = "".join(text_of(fresh, kind) for kind in DOCUMENTS)
+    fields = set(re.findall(r'"eo_fill:(\w+)"', documents))
+    fields |= {*Validation.model_fields, *flags.MEANINGS.values()}
+    attributes = open_layer(fresh, "lai").attrs
+    fields |= {name.removeprefix("eo_fill_") for name in attributes if name.startswith("eo_fill_")}
+    described = re.findall(r"`(?:eo_fill[:_])?(\w+)`", (FOLDER / "README.md").read_text())
+    assert fields - set(described) == set()
