@@ -1,0 +1,146 @@
+"""The ledger: one JSON file that says what the archive holds. Replacing it is the only commit."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from eo_fill.errors import EoFillError
+from eo_fill.months import Month, span
+from eo_fill.sources.grid import Grid
+
+FORMAT = 1
+FOLDER = "_ledger"
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class LayerInfo(_Stored):
+    long_name: str
+    units: str | None = None
+    """As UDUNITS spells them. None where they are unknown."""
+    standard_name: str | None = None
+    valid_min: float | None = None
+    valid_max: float | None = None
+    credit: str | None = None
+
+
+class Entry(_Stored):
+    """One month of one layer, with at least one valid cell."""
+
+    digest: str
+    """Of the stored values."""
+    location: str
+    checksum: str
+    source: str
+    position: int = 0
+    """Of the source in the layer's chain."""
+    decoder: int
+    settings: dict[str, Any] = {}
+    neo: str | None = None
+    fidelity: tuple[int, ...] = ()
+    passed_over: tuple[str, ...] = ()
+    join: str | None = None
+    """The digest of the offsets that were added, if any were."""
+    units: str | None = None
+    file_units: str | None = None
+    long_name: str | None = None
+    standard_name: str | None = None
+    low: float
+    high: float
+
+
+class ReadFile(_Stored):
+    stamp: str | None
+    checksum: str
+    recipe: str
+    """A digest of the decoder's version and the settings."""
+    months: tuple[Month, ...]
+
+
+class Join(_Stored):
+    """How a later source of a chain was matched to the earlier ones."""
+
+    offsets: str
+    recipe: str
+    overlap: dict[Month, str]
+    """The months measured on, and the digest that the archive had for each."""
+
+
+class Problem(_Stored):
+    """Something that the last ingest could not read."""
+
+    location: str
+    cause: str
+    months: tuple[Month, ...] | None = None
+    """None where it is not known which months were missed."""
+
+    def __str__(self) -> str:
+        return f"{self.location}: {self.cause}"
+
+
+class LayerLedger(_Stored):
+    info: LayerInfo
+    entries: dict[Month, Entry] = {}
+    files: dict[int, dict[str, ReadFile]] = {}
+    """By position in the chain, then by location."""
+    joins: dict[int, Join] = {}
+    skipped: tuple[Month, ...] = ()
+    problems: tuple[Problem, ...] = ()
+
+    @property
+    def digests(self) -> dict[Month, str]:
+        return {month: entry.digest for month, entry in self.entries.items()}
+
+
+class StoredGrid(_Stored):
+    lat: list[float]
+    lon: list[float]
+    lat_edges: list[float]
+    lon_edges: list[float]
+
+    @classmethod
+    def of(cls, grid: Grid) -> "StoredGrid":
+        return cls(**{axis: getattr(grid, axis).tolist() for axis in cls.model_fields})
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid(*(np.array(getattr(self, axis)) for axis in StoredGrid.model_fields))
+
+
+class Ledger(_Stored):
+    format: int
+    grid_table: dict[str, Any]
+    """The project file's [grid] at the first ingest, with the coverage threshold."""
+    cells: StoredGrid
+    layers: dict[str, LayerLedger] = {}
+
+    def time_axis(self) -> list[Month]:
+        return span(month for layer in self.layers.values() for month in layer.entries)
+
+
+def ledger_path(archive: Path) -> Path:
+    return archive / FOLDER / "ledger.json"
+
+
+def load_ledger(archive: Path) -> Ledger | None:
+    path = ledger_path(archive)
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format"] > FORMAT:
+            raise EoFillError(
+                f"{archive} has format {content['format']}, and this eo-fill reads up to {FORMAT}. "
+                "Upgrade eo-fill."
+            )
+        return Ledger.model_validate(content)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, KeyError, TypeError) as error:
+        raise EoFillError(
+            f"{path} is damaged. Restore it from a backup, or move {archive} away and ingest again."
+        ) from error

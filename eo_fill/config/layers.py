@@ -1,0 +1,163 @@
+"""The [grid] and [layers.NAME] tables. docs/project-file.md describes each key."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
+
+from eo_fill.config.base import Table
+from eo_fill.months import Month, month_range
+
+MAX_MAP_CELLS = 64_000_000
+"""Ten times NEO's 3600x1800, and room for 4 km global products."""
+
+_COORDINATES = {"time", "lat", "lon", "crs", "bnds", "source", "adjusted"}
+_DEVICES = re.compile(r"con|prn|aux|nul|com\d|lpt\d")
+_SUFFIXES = ("_flag", "_lower", "_upper", "_bnds")
+
+
+def _month(text: str) -> Month:
+    if not re.fullmatch(r"[0-9]{4}-(0[1-9]|1[0-2])", text):
+        raise ValueError(f'{text!r} is not a month; write it as "2001-06"')
+    return text
+
+
+def _month_or_range(text: str) -> str:
+    ends = [_month(end) for end in text.split("..", 1)]
+    if ends[0] > ends[-1]:
+        raise ValueError(f"{text!r} ends before it starts")
+    return text
+
+
+def dimensions(size: str) -> tuple[int, int]:
+    """The width and height in a size such as "1080x540"."""
+    match = re.fullmatch(r"([1-9][0-9]{0,6})x([1-9][0-9]{0,6})", size)
+    if not match:
+        raise ValueError(f'{size!r} is not a size; write it as "1080x540"')
+    return int(match[1]), int(match[2])
+
+
+def _size(text: str) -> str:
+    dimensions(text)
+    return text
+
+
+def _rising(pair: tuple[float, float]) -> tuple[float, float]:
+    if not pair[0] < pair[1]:
+        raise ValueError("give [lowest, highest], with the lowest first")
+    return pair
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Size = Annotated[str, AfterValidator(_size)]
+Identifier = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class GridConfig(Table):
+    size: Size | None = None
+    bounds: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat] | None = None
+    min_coverage: float = Field(0.5, gt=0, le=1)
+
+    @model_validator(mode="after")
+    def _bounds_enclose_a_region(self) -> Self:
+        if self.bounds:
+            west, south, east, north = self.bounds
+            longitudes = min(west, east) >= -180 and max(west, east) <= 360
+            if not (-90 <= south < north <= 90 and longitudes and 0 < abs(east - west) <= 360):
+                raise ValueError(
+                    "bounds must be [west, south, east, north] in degrees, with south below north"
+                )
+        return self
+
+
+class SourceConfig(Table):
+    """Where a layer's maps come from, and what their files fail to declare."""
+
+    source: Text
+    neo: Identifier | None = None
+    variable: Text | None = None
+    start: Annotated[str, AfterValidator(_month)] | None = None
+    nodata: Annotated[tuple[FiniteFloat, ...], BeforeValidator(_listed)] = ()
+    scale: FiniteFloat = 1.0
+    offset: FiniteFloat = 0.0
+    units: Text | None = None
+    palette_range: Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_rising)] | None = None
+    palette_scale: Literal["linear", "log"] | None = None
+    wayback: bool = False
+    gibs: Identifier | None = None
+    colormap: Identifier | None = None
+    tile_matrix_set: Identifier | None = None
+    picture_size: Size = "3600x1800"
+    storage_options: dict[str, str | bool | int] = Field({}, repr=False)
+    request_interval: float | None = Field(None, ge=0, le=3600)
+    timeout: float = Field(60, gt=0, le=3600)
+
+    @model_validator(mode="after")
+    def _keys_fit_together(self) -> Self:
+        if self.scale == 0:
+            raise ValueError("scale must not be 0")
+        if (self.gibs or self.wayback) and not self.source.startswith(("http://", "https://")):
+            raise ValueError("with gibs or wayback, source is the address of that service")
+        if self.gibs and (self.neo or self.wayback):
+            raise ValueError("gibs goes with neither neo nor wayback; chain them with `then`")
+        if self.wayback and not self.neo:
+            raise ValueError("wayback needs neo, the id of the dataset to look for")
+        width, height = dimensions(self.picture_size)
+        if width * height > MAX_MAP_CELLS:
+            raise ValueError(f"picture_size is over the limit of {MAX_MAP_CELLS:,} cells")
+        return self
+
+
+class FallbackConfig(SourceConfig):
+    """A later source of a chain, used for the months that the earlier ones lack."""
+
+    adjust: bool = True
+
+
+class LayerConfig(SourceConfig):
+    role: Literal["input", "output"]
+    long_name: Text | None = None
+    standard_name: Identifier | None = None
+    credit: Text | None = None
+    valid_range: Annotated[tuple[float, float], AfterValidator(_rising)] | None = None
+    skip: Annotated[
+        tuple[Annotated[str, AfterValidator(_month_or_range)], ...], BeforeValidator(_listed)
+    ] = ()
+    then: Annotated[tuple[FallbackConfig, ...], BeforeValidator(_listed)] = ()
+
+    @property
+    def chain(self) -> tuple[SourceConfig, ...]:
+        """The layer's sources, in order of preference."""
+        return (self, *self.then)
+
+    @property
+    def skipped(self) -> set[Month]:
+        return {month for text in self.skip for month in month_range(text[:7], text[-7:])}
+
+
+def name_fault(name: str) -> str | None:
+    """Why `name` cannot serve as a file name, a NetCDF variable and a STAC id, if it cannot."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
+        return "must start with a letter and have at most 64 letters, digits and underscores"
+    if name.lower() in _COORDINATES or _DEVICES.fullmatch(name.lower()):
+        return "is reserved"
+    if name.lower().endswith(_SUFFIXES):
+        return f"must not end in {', '.join(_SUFFIXES)}, which the product adds to names"
+    return None
+
+
+def _usable_names(layers: dict[str, LayerConfig]) -> dict[str, LayerConfig]:
+    seen: dict[str, str] = {}
+    for name in layers:
+        if fault := name_fault(name):
+            raise ValueError(f"the layer name {name!r} {fault}; rename it")
+        if (twin := seen.setdefault(name.lower(), name)) != name:
+            raise ValueError(f"the layer names {twin!r} and {name!r} differ only in case")
+    return layers
+
+
+Layers = Annotated[dict[str, LayerConfig], AfterValidator(_usable_names)]

@@ -1,0 +1,1 @@
+"""Listing and fetching a layer's files, and decoding each into monthly maps."""

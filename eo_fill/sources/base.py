@@ -1,0 +1,48 @@
+"""What every kind of source offers, wherever its files are."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import urlsplit
+
+from eo_fill.errors import EoFillError
+
+MAX_DOWNLOAD_BYTES = 2_000_000_000
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    location: str
+    """Where it is, fit to be recorded and shown: no credentials, and no absolute path."""
+    stamp: str | None
+    """Changes when the content may have. None where only fetching it can tell."""
+
+
+class Source(Protocol):
+    """Both methods raise EoFillError with the cause and the next step."""
+
+    def files(self) -> list[File]: ...
+
+    def fetch(self, file: File, scratch: Path) -> Path:
+        """The file on this machine. A download goes into `scratch`, a folder for it alone."""
+
+
+def public(source: str) -> str:
+    """A path or URL without the user, password and query that a URL may carry."""
+    if "::" in source and "://" in source:
+        return "::".join(public(part) for part in source.split("::"))
+    if "://" not in source:
+        return source
+    url = urlsplit(source)
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+
+
+def refuse_html(start: bytes) -> None:
+    """NEO's old addresses, and failed logins, answer with a web page under a data file's name."""
+    if re.search(rb"<(!doctype html|html|head|body)[\s>]", start, re.IGNORECASE):
+        raise EoFillError(
+            "it is a web page, not data, such as the notice that NEO has closed. "
+            "Get the file elsewhere, or list its month under `skip`."
+        )

@@ -1,0 +1,151 @@
+"""NEO's CSV grids, bare or with coordinates, as downloaded or as a spreadsheet saves them again."""
+
+import csv
+import gzip
+import io
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from eo_fill.config.layers import MAX_MAP_CELLS
+from eo_fill.errors import EoFillError
+from eo_fill.sources.grid import Grid, check_size, from_centres, whole_globe
+from eo_fill.sources.names import neo_name
+from eo_fill.sources.raw import NEO_NODATA, Declared, RawMap, Request, undated_months
+
+MAX_TEXT_BYTES = 8 * MAX_MAP_CELLS
+
+_DELIMITERS = ";\t|,"
+"""The comma comes last, because it may be a decimal mark beside any of the others."""
+_BLANKS = {"", "nan", "na", "n/a", "#n/a", "null", "none"}
+_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_TYPOGRAPHY = str.maketrans({"\u2212": "-", **dict.fromkeys(" '\u2019\u00a0\u202f\x1a")})
+
+
+def read(path: Path, request: Request) -> Iterator[RawMap]:
+    (month,) = undated_months(request, 1)
+    numbers, grid = _placed(_table(_content(path)), request)
+    # In scientific notation, a spreadsheet shows 99999 as 1.00E+05.
+    yield RawMap(month, numbers, grid, Declared(nodata=(NEO_NODATA, NEO_NODATA + 1)))
+
+
+def _content(path: Path) -> bytes:
+    with path.open("rb") as file:
+        zipped = file.read(2) == b"\x1f\x8b"
+    with gzip.open(path) if zipped else path.open("rb") as file:
+        content = file.read(MAX_TEXT_BYTES + 1)
+    may_be_too_many = len(content) > MAX_MAP_CELLS
+    if len(content) > MAX_TEXT_BYTES or (may_be_too_many and _separators(content) > MAX_MAP_CELLS):
+        raise EoFillError(
+            f"it expands past the limit of {MAX_TEXT_BYTES:,} bytes or {MAX_MAP_CELLS:,} cells. "
+            "Coarsen it first."
+        )
+    if re.search(rb"[,;\t]9{1,4}\Z", content[-6:]):
+        raise EoFillError("it is cut off in its last number. Fetch it again.")
+    return content
+
+
+def _separators(content: bytes) -> int:
+    return max(content.count(mark.encode()) for mark in _DELIMITERS + "\r\n")
+
+
+def _table(content: bytes) -> np.ndarray:
+    if content[:1].isdigit() or content.startswith(b"-"):
+        # NEO's own layout, read several times faster than a spreadsheet's can be.
+        with suppress(ValueError):
+            return np.loadtxt(io.BytesIO(content), np.float32, None, ",", ndmin=2)
+    try:
+        return _spreadsheet_table(content.decode("utf-8-sig").splitlines())
+    except UnicodeDecodeError as error:
+        raise EoFillError('it is not UTF-8 text. Save it as "CSV UTF-8".') from error
+
+
+def _spreadsheet_table(lines: list[str]) -> np.ndarray:
+    longest = max(lines, key=len, default="")
+    delimiter = next((mark for mark in _DELIMITERS if longest.count(mark) > 1), ",")
+    rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    tidy = {cell: cell.strip().lower().translate(_TYPOGRAPHY) for cell in set().union(*rows)}
+    numeric = {cell for cell, text in tidy.items() if _NUMBER.fullmatch(text)}
+    decimal = _decimal_mark({tidy[cell] for cell in numeric})
+    value = {cell: _number(tidy[cell], decimal) for cell in numeric}
+    words = {cell for cell, text in tidy.items() if text not in _BLANKS and cell not in numeric}
+    words |= {cell for cell, number in value.items() if number is None}
+    # Titles, headings and notes may stand above and below the grid.
+    filled = [sum(cell in numeric for cell in row) for row in rows]
+    inside = [line for line, count in enumerate(filled) if count > 1]
+    if not inside:
+        raise EoFillError("it holds no grid of numbers. Fetch it again.")
+    kept = [line for line in range(inside[0], inside[-1] + 1) if "".join(rows[line]).strip()]
+    width = max(len(rows[line]) for line in kept)
+    check_size(len(kept), width)
+    table = np.full((len(kept), width), np.nan)
+    for row, line in zip(table, kept, strict=True):
+        row[: len(rows[line])] = [value.get(cell) for cell in rows[line]]
+    used = np.flatnonzero(~np.isnan(table).all(axis=0))
+    for line in kept:
+        corner = used[0] + (line == kept[0])
+        _check_row(line + 1, rows[line][corner : used[-1] + 1], used[-1] + 1 - corner, words)
+    return table[:, used[0] : used[-1] + 1]
+
+
+def _check_row(line: int, cells: list[str], width: int, words: set[str]) -> None:
+    if len(cells) < width:
+        raise EoFillError(f"line {line} is shorter than the others: it is cut off. Fetch it again.")
+    if not words.isdisjoint(cells):
+        word = next(cell for cell in cells if cell in words)
+        raise EoFillError(f"line {line} holds {word[:40]!r}, which is not a number. Correct it.")
+
+
+def _decimal_mark(texts: set[str]) -> str:
+    """The point or the comma, whichever cannot be grouping thousands."""
+    marked = {text for text in texts if "." in text or "," in text}
+    certain = {max(".,", key=text.rfind) for text in marked if not _GROUPED.fullmatch(text)}
+    if not certain and "99999" not in texts:
+        certain = {mark for mark, nodata in ((".", "99,999"), (",", "99.999")) if nodata in marked}
+    if len(certain) > 1 or (marked and not certain):
+        example = min(marked, key=lambda text: ("," not in text, text))
+        raise EoFillError(
+            f"it is unclear whether {example!r} has a decimal mark or groups thousands. "
+            "Save it with decimal points and no thousands separators."
+        )
+    return certain.pop() if certain else "."
+
+
+def _number(text: str, decimal: str) -> float | None:
+    grouping = "," if decimal == "." else "."
+    with suppress(ValueError):
+        return float(text.replace(grouping, "").replace(decimal, "."))
+    return None
+
+
+def _placed(table: np.ndarray, request: Request) -> tuple[np.ndarray, Grid]:
+    """The map and its grid: from the first row and column if they are coordinates, else global."""
+    lat, lon = table[1:, 0], table[0, 1:]
+    bare = table.shape[1] == 2 * table.shape[0] and not np.isnan(table[0, 0])
+    if bare or not (_is_axis(lat, 90) and _is_axis(lon, 360)):
+        if not request.neo:
+            raise EoFillError(
+                "it has no row of longitudes and column of latitudes. If it is a global grid from "
+                "NEO, set `neo` to its dataset id."
+            )
+        return table, whole_globe(table.shape[1], table.shape[0])
+    name = neo_name(request.name, request.neo)
+    if name and name.width == len(lon):
+        whole_globe(len(lon), len(lat))
+    globe = Grid.regular(len(lon), len(lat))
+    # Coordinates in text are rounded.
+    if max(abs(globe.lat - lat).max(), abs(globe.lon - lon).max()) < 45 / len(lon):
+        return table[1:, 1:], globe
+    grid, columns = from_centres(lat, lon)
+    return table[1:, 1:][:, columns], grid
+
+
+def _is_axis(values: np.ndarray, limit: float) -> bool:
+    steps = np.diff(values)
+    return bool(
+        steps.size and (abs(values) <= limit).all() and abs(np.sign(steps).sum()) == steps.size
+    )

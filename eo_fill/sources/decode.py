@@ -1,0 +1,223 @@
+"""From a file to monthly maps in physical units, with NaN where nothing was observed."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from eo_fill.config.layers import SourceConfig
+from eo_fill.errors import EoFillError
+from eo_fill.months import Month
+from eo_fill.sources import neo_layers, units
+from eo_fill.sources.base import refuse_html
+from eo_fill.sources.grid import Grid
+from eo_fill.sources.known import KnownLayer, known_layer
+from eo_fill.sources.land import land
+from eo_fill.sources.names import format_of, neo_name
+from eo_fill.sources.plausibility import check_range, undeclared_fill
+from eo_fill.sources.raw import NEO_NODATA, Declared, RawMap, Request
+
+Reader = Callable[[Path, Request], Iterator[RawMap]]
+
+_DESCRIPTION = ("units", "file_units", "long_name", "standard_name")
+_NO_DATA_INDEX = 255
+_UNWRITTEN = 9.969209968386869e36
+"""What NetCDF holds in a float cell that was never written."""
+
+
+@dataclass(frozen=True)
+class Map:
+    month: Month
+    values: np.ndarray
+    grid: Grid
+    units: str | None
+    file_units: str | None
+    """What the file declared, unless that was converted. A source's files must agree on it."""
+    long_name: str | None
+    standard_name: str | None
+    notes: list[str]
+
+    @property
+    def described(self) -> dict[str, str | None]:
+        return {key: getattr(self, key) for key in _DESCRIPTION}
+
+
+def decode(
+    path: Path,
+    request: Request,
+    config: SourceConfig,
+    valid_range: tuple[float, float] | None = None,
+    reader: Reader | None = None,
+) -> Iterator[Map]:
+    """Each month in a file. Values within `valid_range` are never suspected of marking no data."""
+    with reading(path):
+        for raw in (reader or _reader_for(path, request.name))(path, request):
+            yield _physical(raw, request, config, valid_range)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn whatever a format's library raises for a bad file into a message."""
+    try:
+        if path.is_file():
+            with path.open("rb") as file:
+                refuse_html(file.read(1024))
+        yield
+    except (EoFillError, ImportError, MemoryError):
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or error.__cause__ or error
+        detail = str(cause).replace(str(path), path.name).partition("\n")[0][:160]
+        raise EoFillError(
+            f"it cannot be read, and may be corrupt or cut off ({detail}). Replace or remove it."
+        ) from error
+
+
+def _reader_for(path: Path, name: str) -> Reader:
+    # Each format's libraries take a while to import, and few projects need them all.
+    match "zarr" if path.is_dir() else format_of(name):
+        case "netcdf" | "zarr":
+            from eo_fill.sources.cf import read as read_cf
+
+            return read_cf
+        case "geotiff" | "png" as kind:
+            from eo_fill.sources.images import read_geotiff, read_png
+
+            return read_geotiff if kind == "geotiff" else read_png
+        case "csv":
+            from eo_fill.sources.csv_grid import read as read_csv
+
+            return read_csv
+    raise EoFillError(
+        "its name has no known ending. Give it one of .nc, .zarr, .tif, .png, .csv or .csv.gz."
+    )
+
+
+def _physical(
+    raw: RawMap, request: Request, config: SourceConfig, valid_range: tuple[float, float] | None
+) -> Map:
+    layer = neo_layers.find(request.neo or "")
+    known = known_layer(config, request.neo)
+    declared, notes = raw.declared, []
+    if _holds_indices(raw, request, config):
+        bar = _colour_bar(config, layer)
+        # NEO's palette files declare 0 as no data, but 0 is their lowest value.
+        raw = replace(raw, numbers=_palette_values(bar)[raw.numbers], declared=Declared())
+        if layer and bar.caveat:
+            notes.append(
+                f"indices were read as {bar.low:g} to {bar.high:g} on a {bar.scale} scale; "
+                f"{bar.caveat}. `palette_range` and `palette_scale` confirm or change that."
+            )
+    values = _unpacked(raw, config, request, valid_range)
+    # A cube may hold a month without data. A provider's file of one month is never meant to.
+    if (config.gibs or neo_name(request.name, request.neo)) and np.isnan(values).all():
+        raise EoFillError("it is blank. Fetch it again, or list its month under `skip`.")
+    values, final, file_units = _in_wanted_units(values, declared, config, known)
+    if limits := valid_range or (known and final == known.units and known.valid_range):
+        check_range(*_extremes(values), limits)
+    if layer and layer.zero_over_land:
+        values[np.isnan(values) & land(raw.grid)] = 0
+    names = known or declared
+    return Map(
+        raw.month, values, raw.grid, final, file_units, names.long_name, names.standard_name, notes
+    )
+
+
+def _in_wanted_units(
+    values: np.ndarray, declared: Declared, config: SourceConfig, known: KnownLayer | None
+) -> tuple[np.ndarray, str | None, str | None]:
+    """The values, their units, and the units that the file declared unless they were converted."""
+    file_units = units.spelled(declared.units) if declared.units else None
+    wanted = units.spelled(config.units) if config.units else known.units if known else None
+    if config.scale != 1 or config.offset != 0:
+        return values, wanted, file_units
+    if file_units and wanted and units.convertible(file_units, wanted):
+        return units.convert(values, file_units, wanted), wanted, wanted
+    if file_units and known and not config.units and units.is_known(file_units):
+        raise EoFillError(
+            f"it is in {file_units}, which does not convert to {known.id}'s {known.units}. "
+            "Set `units`, with `scale` if need be."
+        )
+    return values, wanted or file_units, file_units
+
+
+def _holds_indices(raw: RawMap, request: Request, config: SourceConfig) -> bool:
+    name = neo_name(request.name, request.neo)
+    picture = format_of(request.name) in ("geotiff", "png") and raw.numbers.dtype == np.uint8
+    from_neo = bool(request.neo) and not (name and name.form == "UPSTREAM")
+    return picture and (raw.declared.palette or from_neo or config.palette_range is not None)
+
+
+def _colour_bar(config: SourceConfig, layer: neo_layers.NeoLayer | None) -> neo_layers.ColourBar:
+    known = layer.colour_bar if layer else None
+    if config.palette_range:
+        scale = config.palette_scale or (known.scale if known else "linear")
+        if scale == "log" and config.palette_range[0] <= 0:
+            raise EoFillError("a log scale cannot start at 0 or below. Correct `palette_range`.")
+        return neo_layers.ColourBar(*config.palette_range, scale)
+    if known and known.confirmed and config.palette_scale in (None, known.scale):
+        return known
+    hint = f", such as the unconfirmed [{known.low:g}, {known.high:g}]" if known else ""
+    raise EoFillError(
+        "it holds palette indices, and the range that they stand for is not known for certain. "
+        f"Set `palette_range` to the ends of its colour bar{hint}, or use a file of values."
+    )
+
+
+def _palette_values(bar: neo_layers.ColourBar) -> np.ndarray:
+    spaced = np.geomspace if bar.scale == "log" else np.linspace
+    return np.append(spaced(bar.low, bar.high, _NO_DATA_INDEX), np.nan).astype(np.float32)
+
+
+def _unpacked(
+    raw: RawMap, config: SourceConfig, request: Request, trusted: tuple[float, float] | None
+) -> np.ndarray:
+    declared = raw.declared
+    scale = declared.scale * config.scale
+    offset = declared.offset * config.scale + config.offset
+    narrow = raw.numbers.dtype.itemsize <= 2 or raw.numbers.dtype == np.float32
+    numbers = raw.numbers.astype(np.float32 if narrow else float, order="C")
+    marks = {*declared.nodata, *config.nodata, NEO_NODATA if request.neo else _UNWRITTEN}
+    _mask_marks(numbers, marks)
+    if declared.valid_range:
+        _mask_outside(numbers, declared.valid_range, trusted)
+    declares = any(not np.isnan(mark) for mark in declared.nodata)
+    fill = undeclared_fill(numbers, *_extremes(numbers), declares and not request.neo)
+    if fill is not None and not (trusted and trusted[0] <= fill * scale + offset <= trusted[1]):
+        raise EoFillError(
+            f"{fill:g} in {raw.month} looks like a mark for no data, but is not declared as one. "
+            f"Set `nodata = {np.float32(fill)!s}`, or, if it is real, a `valid_range` that holds it."
+        )
+    if scale != 1 or offset != 0:
+        numbers = numbers.astype(float) * scale + offset
+    return numbers.astype(np.float32, copy=False)
+
+
+def _mask_marks(numbers: np.ndarray, marks: set[float]) -> None:
+    # Compared as float32, since files often declare a mark in another precision than their data's.
+    with np.errstate(over="ignore"):
+        single = numbers.astype(np.float32, copy=False)
+        candidates = np.array([*marks, np.inf, -np.inf], np.float32)
+    low, high = _extremes(single)
+    for mark in candidates[(candidates >= low) & (candidates <= high)]:
+        np.putmask(numbers, single == mark, np.nan)
+
+
+def _mask_outside(
+    numbers: np.ndarray, limits: tuple[float, float], trusted: tuple[float, float] | None
+) -> None:
+    outside = (numbers < limits[0]) | (numbers > limits[1])
+    if np.unique(numbers[outside]).size <= 16:
+        numbers[outside] = np.nan
+    elif not trusted:
+        # Codes for no data are few. Many values mean limits left over from before a conversion.
+        raise EoFillError(
+            f"many of its values are outside the range that it declares, {limits[0]:g} to "
+            f"{limits[1]:g}. Set `valid_range` to keep them."
+        )
+
+
+def _extremes(values: np.ndarray) -> tuple[float, float]:
+    return float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))

@@ -1,0 +1,125 @@
+"""Which of a source's files belong to a layer, and which to take where a month has several."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from eo_fill.config.layers import SourceConfig
+from eo_fill.errors import EoFillError
+from eo_fill.months import Month, month_range
+from eo_fill.sources import neo_layers
+from eo_fill.sources.base import File
+from eo_fill.sources.names import NeoName, format_of, name_dates, neo_name, without_dates
+from eo_fill.sources.raw import not_monthly
+
+
+class NothingOffered(EoFillError):
+    """No file is the layer's. That is no fault in a folder emptied after its files were ingested."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    file: File
+    neo: str | None = None
+    month: Month | None = None
+    """Known without opening the file only where a provider named it."""
+    fidelity: tuple[int, ...] = ()
+    passed_over: tuple[str, ...] = ()
+
+    @property
+    def likely_months(self) -> list[Month] | None:
+        """What is missed if the file cannot be read, as far as its name tells."""
+        if self.month:
+            return [self.month]
+        dates = name_dates(self.file.name)
+        if len(dates) != 1:
+            return None
+        year, month = dates[0].year, dates[0].month
+        return [month] if month else month_range(f"{year}-01", f"{year}-12")
+
+
+@dataclass(frozen=True)
+class Selection:
+    offers: list[Offer]
+    notes: list[str] = field(default_factory=list)
+
+
+def select(files: list[File], config: SourceConfig) -> Selection:
+    wanted = neo_layers.canonical(config.neo) if config.neo else None
+    named = {file: name for file in files if (name := neo_name(file.name, wanted))}
+    others = _data_files([file for file in files if file not in named], config)
+    if not named or (others and config.variable):
+        return Selection(_own_files(others, config, wanted))
+    found = sorted({name.id for name in named.values() if name.monthly})
+    shorter = [file for file, name in named.items() if not name.monthly]
+    if not wanted and len(found) > 1:
+        raise EoFillError(f"it holds several NEO datasets. Set `neo`: {', '.join(found)}.")
+    if not found:
+        raise NothingOffered(
+            f"{shorter[0].name} is daily, 8-day or 16-day data, not a month. "
+            "Point `source` at a monthly dataset."
+        )
+    if (dataset := wanted or found[0]) not in found:
+        raise NothingOffered(
+            f"it has no monthly file of {dataset}. Correct `source`, or set `neo` to a dataset "
+            f"that it has: {', '.join(found)}."
+        )
+    own = {file: name for file, name in named.items() if name.monthly and name.id == dataset}
+    notes = [
+        f"{len(unread)} file(s) such as {unread[0].location} were not read: {why}."
+        for unread, why in ((shorter, "they are not monthly"), (others, "NEO did not name them"))
+        if unread
+    ]
+    return Selection(_most_faithful(own, config), notes)
+
+
+def _most_faithful(files: dict[File, NeoName], config: SourceConfig) -> list[Offer]:
+    def fidelity(file: File) -> tuple[int, ...]:
+        name = files[file]
+        layer = neo_layers.find(name.id)
+        convertible = config.palette_range or (layer and layer.colour_bar.confirmed)
+        return (int(not name.holds_indices or bool(convertible)), *name.fidelity)
+
+    by_month: dict[Month, list[File]] = defaultdict(list)
+    # Among equals, the last name has the current id or the latest production stamp.
+    for file in sorted(files, key=lambda file: (fidelity(file), file.name.upper()), reverse=True):
+        by_month[files[file].month].append(file)
+    return [
+        Offer(best, files[best].id, month, fidelity(best), tuple(file.location for file in rest))
+        for month, (best, *rest) in sorted(by_month.items())
+    ]
+
+
+def _data_files(files: list[File], config: SourceConfig) -> list[File]:
+    """`files`, less the previews and tables that often lie beside data."""
+
+    def is_data(file: File) -> bool:
+        kind = format_of(file.name)
+        dated = any(when.month for when in name_dates(file.name))
+        if kind == "png":
+            return dated and bool(config.neo or config.palette_range)
+        return dated or kind != "csv"
+
+    return [file for file in files if is_data(file)] or (files if len(files) == 1 else [])
+
+
+def _own_files(files: list[File], config: SourceConfig, neo: str | None) -> list[Offer]:
+    if not files:
+        raise NothingOffered(
+            "it has no NetCDF, Zarr or GeoTIFF file, no CSV with a month in its name, and no PNG "
+            "that `neo` or `palette_range` explains. Correct `source`."
+        )
+    if neo and not neo_layers.find(neo) and any(format_of(file.name) != "csv" for file in files):
+        raise EoFillError(
+            f"no file is named after {neo}, nor is it a known dataset. Correct `neo`."
+        )
+    if config.start and len(files) > 1:
+        raise EoFillError(f"`start` dates one file, but it has {len(files)}. Remove the key.")
+    days: dict[tuple[str, Month | None], tuple[int, str]] = {}
+    for file in files:
+        dates = name_dates(file.name)
+        if len(dates) == 1 and dates[0].day:
+            series = without_dates(file.name), dates[0].month
+            day, name = days.setdefault(series, (dates[0].day, file.name))
+            if day != dates[0].day:
+                raise not_monthly(f"{name} and {file.name} fall in one month")
+    return [Offer(file, neo) for file in files]
