@@ -9,7 +9,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from eo_fill.months import from_ordinal, ordinal
-from eo_fill.product import cf, flags, pictures
+from eo_fill.product import cf, flags, pictures, wording
 
 FLAG_COLOURS = {
     "observed": "#27496d",
@@ -31,7 +31,7 @@ def map_figure(dataset: xr.Dataset, layer: str) -> Figure:
     is_wide = np.ptp(lon) > 1.5 * np.ptp(lat)
     figure = Figure(figsize=(8, 10) if is_wide else (14, 4.4), layout="constrained")
     panels = figure.subplots(*((3, 1) if is_wide else (1, 3)), sharex=True, sharey=True)
-    units = dataset[layer].attrs["units"]
+    units = wording.unit_label(dataset[layer].attrs["units"])
     measures = [
         ("Values", values, "viridis"),
         ("Width of the 90% interval", upper - lower, "magma_r"),
@@ -85,7 +85,7 @@ def draw_series(axes: Axes, series: pd.DataFrame, units: str | None, band_label:
     labels = [from_ordinal(tick)[: 4 if step >= 12 else 7] for tick in ticks]
     axes.set_xticks(np.array(ticks) / 12, labels)
     axes.ticklabel_format(axis="y", useOffset=False)
-    axes.set_ylabel(units or "", parse_math=False)
+    axes.set_ylabel(wording.unit_label(units), parse_math=False)
     axes.legend(ncols=3, frameon=False, fontsize=9, loc="lower right", bbox_to_anchor=(1, 0.97))
 
 

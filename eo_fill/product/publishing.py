@@ -21,7 +21,6 @@ from eo_fill.product.records import (
     check_version,
 )
 from eo_fill.product.releases import current_release, make_current, refresh, surviving_indexes
-from eo_fill.product.report import quality_report
 from eo_fill.product.store import Store
 from eo_fill.product.verification import verify
 
@@ -80,6 +79,9 @@ def write_release(
         name = digest_of(title, previous, [edition.model_dump() for edition in editions])
         release = Release(id=name, previous=previous, title=title, editions=editions)
     if not store.exists(layout.report(release.id)):
+        # Imported here, so that a run with nothing new does not wait for matplotlib and xarray.
+        from eo_fill.product.report import quality_report
+
         store.write(layout.report(release.id), quality_report(store, release).encode())
     store.update(layout.snapshot(release.id), stac.encode(stac.catalog_document(release)))
     return release

@@ -60,7 +60,7 @@ def _section(store: Store, index: Index) -> dict[str, Any]:
     filled = [item for item in items if item.quality.filled_share > 0]
     return {
         "spec": spec,
-        "units": spec.units if spec.units not in (None, "1") else "",
+        "units": wording.unit_label(spec.units),
         "warning": wording.circularity_warning(spec.name, spec.model.predictors),
         "timeline": [(month, by_month.get(month)) for month in span([*by_month, *index.pending])],
         "observed": sum(item.quality.filled_share == 0 for item in items),
@@ -70,7 +70,7 @@ def _section(store: Store, index: Index) -> dict[str, Any]:
         "other_models": sorted({item.quality.model for item in items} - {spec.model_id}),
         "maps": _maps(store, index),
         "series": _series(index),
-        "errors": _errors_by_age(spec.model.validation, spec.units),
+        "errors": _errors_by_age(spec.model.validation, wording.unit_label(spec.units)),
         "consistency": _consistency(filled),
         "graph": draw_graph(spec.model),
     }
@@ -116,7 +116,7 @@ def _series(index: Index) -> Markup | None:
     return page.embed_figure(figure, f"Area mean of {index.spec.name} by month")
 
 
-def _errors_by_age(validation: Validation, units: str | None) -> Markup | None:
+def _errors_by_age(validation: Validation, units: str) -> Markup | None:
     ages = validation.by_age
     if not ages:
         return None

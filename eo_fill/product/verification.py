@@ -33,8 +33,9 @@ def verify(
         audit.trust(trusted)
     audit.document(layout.snapshot(release.id), is_named_by_content=False)
     for edition in release.editions:
-        if not trusted or edition not in trusted.editions:
-            audit.edition(edition, is_current=edition is release.current)
+        is_current = edition is release.current
+        if is_current or not trusted or edition not in trusted.editions:
+            audit.edition(edition, is_current)
     return audit.findings
 
 

@@ -34,5 +34,10 @@ def circularity_warning(layer: str, predictors: list[str]) -> str:
     )
 
 
+def unit_label(units: str | None) -> str:
+    """CF's "1" for a pure number would read as part of the figure."""
+    return "" if units in (None, "1") else str(units)
+
+
 def keywords(spec: LayerSpec) -> list[str]:
     return [spec.long_name, "gap filling", "monthly", "Earth observation"]

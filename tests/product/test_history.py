@@ -8,7 +8,7 @@ from eo_fill import open_layer
 from eo_fill.errors import EoFillError
 from eo_fill.product.comparison import compare
 from eo_fill.product.history import history, prune, rollback
-from eo_fill.product.releases import read_release
+from eo_fill.product.releases import read_index, read_release
 from eo_fill.product.verification import verify_published
 from tests.product.synthetic import MONTHS, Publisher, cells, layer_spec
 
@@ -89,12 +89,18 @@ def test_rollback_to_a_version_whose_releases_were_pruned(product, shared):
 
 
 def test_rollback_refuses_what_is_unknown_or_damaged(product):
-    newest, _, first = history(product.store)
+    newest, middle, first = history(product.store)
     with pytest.raises(EoFillError, match="Choose from: 1, "):
         rollback(product.store, "7")
     (product.root / first.current.layers["lai"].index).unlink()
     with pytest.raises(EoFillError, match="is damaged"):
         rollback(product.store, first.id)
+    (
+        product.root
+        / read_index(product.store, middle.current, "lai").items[-1].assets["data"].path
+    ).unlink()
+    with pytest.raises(EoFillError, match="is damaged"):
+        rollback(product.store, "1")
     assert read_release(product.store) == newest
 
 

@@ -34,9 +34,11 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output
 def verify(product: Product, release: ReleaseId = None) -> None:
     """Check a product's schemas, checksums and links, and that no month is lacking."""
     from eo_fill.product.verification import verify_published
+    from eo_fill_flows.display import show_progress
 
     store = _store(product)
-    findings = verify_published(store, release)
+    with show_progress() as progress:
+        findings = verify_published(store, release, progress)
     for layer, months in findings.pending.items():
         typer.echo(f"{layer}: pending, because a source failed: {', '.join(months)}")
     if faults := findings.faults:
