@@ -1,10 +1,9 @@
 """What every kind of source offers, wherever its files are."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
-from urllib.parse import urlsplit
 
 from eo_fill.errors import EoFillError
 
@@ -18,6 +17,8 @@ class File:
     """Where it is, fit to be recorded and shown: no credentials, and no absolute path."""
     stamp: str | None
     """Changes when the content may have. None where only fetching it can tell."""
+    address: str = field(default="", repr=False, compare=False)
+    """What a remote source asks for, which may hold credentials."""
 
 
 class Source(Protocol):
@@ -35,8 +36,8 @@ def public(source: str) -> str:
         return "::".join(public(part) for part in source.split("::"))
     if "://" not in source:
         return source
-    url = urlsplit(source)
-    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+    # The second pattern is for a password with an unescaped slash.
+    return re.split("[?#]", re.sub(r"://([^/]*@|[^/@]*:[^@]*@)", "://", source, count=1))[0]
 
 
 def refuse_html(start: bytes) -> None:
@@ -45,4 +46,12 @@ def refuse_html(start: bytes) -> None:
         raise EoFillError(
             "it is a web page, not data, such as the notice that NEO has closed. "
             "Get the file elsewhere, or list its month under `skip`."
+        )
+
+
+def check_download(size: int, limit: int) -> None:
+    if size > limit:
+        raise EoFillError(
+            f"it is over the limit of {limit:,} bytes for a download. "
+            "Fetch it yourself, and point `source` at the copy."
         )

@@ -119,7 +119,7 @@ def _candidates(dataset: xr.Dataset) -> list[str]:
 def _coordinates(dataset: xr.Dataset, data: xr.Variable, kind: str) -> list[xr.Variable]:
     """The variables that may be `data`'s latitude, longitude or time, the likeliest first."""
     names, units = _AXES[kind]
-    found = []
+    found: list[tuple[int, bool, int, xr.Variable]] = []
     for name, axis in dataset.variables.items():
         declared = str(axis.attrs.get("units", "")).lower()
         by_name = bool(re.fullmatch(names, str(name).lower()))

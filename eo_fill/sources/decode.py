@@ -1,6 +1,6 @@
 """From a file to monthly maps in physical units, with NaN where nothing was observed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -50,7 +50,7 @@ def decode(
     config: SourceConfig,
     valid_range: tuple[float, float] | None = None,
     reader: Reader | None = None,
-) -> Iterator[Map]:
+) -> Generator[Map, None, None]:
     """Each month in a file. Values within `valid_range` are never suspected of marking no data."""
     with reading(path):
         for raw in (reader or _reader_for(path, request.name))(path, request):
@@ -183,12 +183,13 @@ def _unpacked(
     _mask_marks(numbers, marks)
     if declared.valid_range:
         _mask_outside(numbers, declared.valid_range, trusted)
-    declares = any(not np.isnan(mark) for mark in declared.nodata)
-    fill = undeclared_fill(numbers, *_extremes(numbers), declares and not request.neo)
+    # NEO's forms all declare a mark, so its files may still hide another.
+    declares = not request.neo and any(not np.isnan(mark) for mark in declared.nodata)
+    fill = undeclared_fill(numbers, *_extremes(numbers), declares or bool(config.gibs))
     if fill is not None and not (trusted and trusted[0] <= fill * scale + offset <= trusted[1]):
         raise EoFillError(
             f"{fill:g} in {raw.month} looks like a mark for no data, but is not declared as one. "
-            f"Set `nodata = {np.float32(fill)!s}`, or, if it is real, a `valid_range` that holds it."
+            f"Set `nodata = {np.float32(fill)!s}`, or if it is real, a `valid_range` that holds it."
         )
     if scale != 1 or offset != 0:
         numbers = numbers.astype(float) * scale + offset

@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -93,7 +93,7 @@ class Feed:
             if offer.file not in self._kept:
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def maps(self, offer: Offer, path: Path) -> Iterator["Map"]:
+    def maps(self, offer: Offer, path: Path) -> Generator["Map", None, None]:
         from eo_fill.sources.decode import decode
 
         config = self.config

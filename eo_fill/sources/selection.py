@@ -13,7 +13,7 @@ from eo_fill.sources.raw import not_monthly
 
 
 class NothingOffered(EoFillError):
-    """No file is the layer's. That is no fault in a folder emptied after its files were ingested."""
+    """No file is the layer's. That is no fault in a folder emptied after an ingest."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,111 @@
+"""Files at any URL that fsspec opens, such as s3://bucket/folder."""
+
+import glob
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
+
+import fsspec
+
+from eo_fill.config.layers import SourceConfig
+from eo_fill.errors import EoFillError
+from eo_fill.files import digest_of
+from eo_fill.sources import base
+from eo_fill.sources.base import File, public
+from eo_fill.sources.hosts import Hosts, PassingFault
+from eo_fill.sources.names import format_of
+
+T = TypeVar("T")
+
+_INTERVAL = 0.1
+_VERSION_KEYS = ("size", "ETag", "etag", "LastModified", "mtime", "updated", "modify")
+_PASSING = re.compile(r"OSError|Timeout|Connect|Payload|Incomplete|Stream|Disconnect|HTTPClient")
+"""Each file system raises its own library's errors, so they are told apart by name."""
+
+
+class FsspecSource:
+    def __init__(self, config: SourceConfig, hosts: Hosts) -> None:
+        self._config, self._hosts = config, hosts
+
+    def files(self) -> list[File]:
+        stores: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        for path, details in self._ask(self._find).items():
+            store = re.match(r".*?\.zarr(?=/)", path)
+            stores[store[0] if store else path].append(details)
+        if not stores:
+            raise EoFillError("nothing is there. Correct `source`.")
+        files = []
+        for path, members in sorted(stores.items()):
+            name = PurePosixPath(path).name
+            versions = [[str(member.get(key)) for key in _VERSION_KEYS] for member in members]
+            if format_of(name) and not name.startswith("."):
+                location = public(self._opened[0].unstrip_protocol(path))
+                files.append(File(name, location, digest_of(sorted(versions)), path))
+        return files
+
+    def fetch(self, file: File, scratch: Path) -> Path:
+        found = self._ask(lambda: self._opened[0].find(file.address, detail=True))
+        if not found:
+            raise EoFillError("it has gone since it was listed. The next run will try again.")
+        base.check_download(sum(info["size"] for info in found.values()), base.MAX_DOWNLOAD_BYTES)
+        download = scratch / "download"
+        for path, details in found.items():
+            inner = PurePosixPath(path).relative_to(file.address)
+            if ".." not in inner.parts:
+                (download / inner).parent.mkdir(parents=True, exist_ok=True)
+                self._ask(partial(self._get, path, details["size"], download / inner))
+        return download
+
+    @cached_property
+    def _opened(self) -> tuple[fsspec.AbstractFileSystem, str]:
+        config = self._config
+        options: dict[str, Any] = {"skip_instance_cache": True, "use_listings_cache": False}
+        is_s3 = config.source.startswith(("s3://", "s3a://"))
+        if is_s3:
+            limits = {"connect_timeout": config.timeout, "read_timeout": config.timeout}
+            options["config_kwargs"] = limits | {"retries": {"total_max_attempts": 1}}
+        elif config.source.startswith(("ftp://", "sftp://")):
+            options["timeout"] = config.timeout
+        system, path = fsspec.url_to_fs(config.source, **options | config.storage_options)
+        if is_s3:
+            system.retries = 1
+        return system, path
+
+    def _find(self) -> dict[str, dict[str, Any]]:
+        system, path = self._opened
+        if not glob.has_magic(path):
+            return system.find(path, detail=True)
+        found: dict[str, dict[str, Any]] = {}
+        for match, details in system.glob(path, detail=True).items():
+            is_file = details["type"] == "file"
+            found |= {match: details} if is_file else system.find(match, detail=True)
+        return found
+
+    def _get(self, path: str, size: int, local: Path) -> None:
+        self._opened[0].get_file(path, str(local))
+        if local.stat().st_size != size:
+            raise PassingFault("the reply was cut off")
+
+    def _ask(self, request: Callable[[], T]) -> T:
+        def explained() -> T:
+            try:
+                return request()
+            except PassingFault:
+                raise
+            except ImportError as error:
+                raise EoFillError(f"its kind of URL needs another package: {error}") from None
+            except Exception as error:
+                # Only the kind of error is shown, because its text may quote credentials.
+                cause = f"the request failed ({type(error).__name__})"
+                if _PASSING.search(type(error).__name__):
+                    raise PassingFault(cause) from None
+                raise EoFillError(
+                    f"{cause}. Check `source`, `storage_options` and the credentials."
+                ) from None
+
+        interval = self._config.request_interval
+        host = "/".join(public(self._config.source).split("/")[:3])
+        return self._hosts.ask(host, _INTERVAL if interval is None else interval, explained)
