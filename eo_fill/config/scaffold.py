@@ -17,7 +17,7 @@ from eo_fill.sources import gibs_layers, neo_layers
 _FEWEST_MONTHS = 24
 _ROLES = (
     'A layer with role = "output" is filled; one with role = "input" helps to fill the others. '
-    "Paths are relative to this file. Next: eo-fill run THIS_FILE"
+    "Paths are relative to this file."
 )
 _GRID = """\
 # By default the grid is the finest output's own, and at most 1080x540. The first ingest fixes it.

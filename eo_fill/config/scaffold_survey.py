@@ -16,8 +16,10 @@ from eo_fill.sources.base import File
 from eo_fill.sources.decode import decode, reading
 from eo_fill.sources.local import LocalSource
 from eo_fill.sources.names import format_of, neo_name, without_dates
-from eo_fill.sources.raw import RawMap, Request
+from eo_fill.sources.raw import Request
 from eo_fill.sources.selection import Offer, select
+
+_SMALL_FILE_BYTES = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -108,16 +110,22 @@ def _variable(
         path = base / offer.file.location
         try:
             with reading(path):
-                maps = cf.read(path, Request(offer.file.name, name, name))
-                months |= {raw.month for raw in maps if _has_data(raw)}
+                months |= _observed(path, Request(offer.file.name, name, name))
         except EoFillError as error:
             problem = problem or f"{offer.file.name}: {error}"
     units = f" ({attrs['units']})" if "units" in attrs else ""
     return Found(name, config, months, f"{attrs.get('long_name', name)}{units}", problem)
 
 
-def _has_data(raw: RawMap) -> bool:
-    return not (np.isnan(raw.numbers) | np.isin(raw.numbers, raw.declared.nodata)).all()
+def _observed(path: Path, request: Request) -> set[Month]:
+    """A large file is taken to have data in all its months, which spares reading it."""
+    if path.is_dir() or path.stat().st_size > _SMALL_FILE_BYTES:
+        return set(cf.months(path, request))
+    return {
+        raw.month
+        for raw in cf.read(path, request)
+        if not (np.isnan(raw.numbers) | np.isin(raw.numbers, raw.declared.nodata)).all()
+    }
 
 
 def _trial(offer: Offer, config: SourceConfig, base: Path) -> str | None:

@@ -1,7 +1,9 @@
 """NetCDF files and Zarr stores that follow CF, or nearly."""
 
 import re
-from collections.abc import Iterator
+import warnings
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 
@@ -12,8 +14,11 @@ from eo_fill.errors import EoFillError
 from eo_fill.files import NETCDF_LOCK
 from eo_fill.months import Month
 from eo_fill.sources.cf_time import months_of
-from eo_fill.sources.grid import check_size, from_centres
+from eo_fill.sources.grid import Grid, check_size, from_centres
 from eo_fill.sources.raw import Declared, RawMap, Request, check_length, not_monthly, undated_months
+
+# SciPy adds this to the error for a file that was cut off, whenever it is collected.
+warnings.filterwarnings("ignore", "Cannot close a netcdf_file opened with mmap")
 
 _BLOCK_CELLS = 64_000_000
 
@@ -29,7 +34,9 @@ def read(path: Path, request: Request) -> Iterator[RawMap]:
     with NETCDF_LOCK:
         dataset = _open(path)
     try:
-        yield from _maps(dataset, request)
+        with NETCDF_LOCK:
+            series = _series(dataset, request)
+        yield from _maps(series)
     finally:
         with NETCDF_LOCK:
             dataset.close()
@@ -55,7 +62,23 @@ def _open(path: Path) -> xr.Dataset:
     )
 
 
-def _maps(dataset: xr.Dataset, request: Request) -> Iterator[RawMap]:
+def months(path: Path, request: Request) -> list[Month]:
+    """A variable's months, without reading its maps."""
+    with NETCDF_LOCK, _open(path) as dataset:
+        return _series(dataset, request).months
+
+
+@dataclass(frozen=True)
+class _Series:
+    data: xr.Variable
+    map_dims: tuple[Hashable, ...]
+    step_dim: str | None
+    months: list[Month]
+    grid: Grid
+    columns: np.ndarray
+
+
+def _series(dataset: xr.Dataset, request: Request) -> _Series:
     name = _chosen(dataset, request)
     data = dataset.variables[name]
     lat, lon = (_coordinates(dataset, data, kind)[0] for kind in ("latitude", "longitude"))
@@ -64,21 +87,25 @@ def _maps(dataset: xr.Dataset, request: Request) -> Iterator[RawMap]:
     steps = data.sizes[step_dim] if step_dim else 1
     check_size(lat.size, lon.size)
     check_length(steps, lat.size * lon.size)
-    with NETCDF_LOCK:
-        grid, columns = from_centres(
-            lat.values, lon.values, _bounds(dataset, lat), _bounds(dataset, lon)
-        )
-        months = _months(dataset, time, steps, request)
-    declared = _declared(data)
+    bounds = _bounds(dataset, lat), _bounds(dataset, lon)
+    grid, columns = from_centres(lat.values, lon.values, *bounds)
+    found = _months(dataset, time, steps, request)
+    return _Series(data, (*lat.dims, *lon.dims), step_dim, found, grid, columns)
+
+
+def _maps(series: _Series) -> Iterator[RawMap]:
+    data, step_dim, declared = series.data, series.step_dim, _declared(series.data)
+    height, width = (data.sizes[dim] for dim in series.map_dims)
     # Reading whole chunks along time spares decompressing each once for every month in it.
     chunk = data.encoding.get("preferred_chunks", {}).get(step_dim, 1)
-    block = max(1, min(chunk, _BLOCK_CELLS // (lat.size * lon.size)))
-    for first in range(0, steps, block):
+    block = max(1, min(chunk, _BLOCK_CELLS // (height * width)))
+    for first in range(0, len(series.months), block):
         with NETCDF_LOCK:
-            part = (data.isel({step_dim: slice(first, first + block)}) if step_dim else data).load()
-        maps = part.transpose(..., *lat.dims, *lon.dims).values.reshape(-1, lat.size, lon.size)
-        for month, numbers in zip(months[first:], maps, strict=False):
-            yield RawMap(month, _signed_as_meant(numbers, data)[:, columns], grid, declared)
+            part = data.isel({step_dim: slice(first, first + block)} if step_dim else {}).load()
+        maps = part.transpose(..., *series.map_dims).values.reshape(-1, height, width)
+        for month, stored in zip(series.months[first:], maps, strict=False):
+            numbers = _signed_as_meant(stored, data)[:, series.columns]
+            yield RawMap(month, numbers, series.grid, declared)
 
 
 def _chosen(dataset: xr.Dataset, request: Request) -> str:

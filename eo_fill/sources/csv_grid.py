@@ -17,7 +17,12 @@ from eo_fill.sources.names import neo_name
 from eo_fill.sources.raw import NEO_NODATA, Declared, RawMap, Request, undated_months
 
 MAX_TEXT_BYTES = 8 * MAX_MAP_CELLS
+MAX_LINES = 100_000
 
+_TOO_LARGE = (
+    f"it expands past the limit of {MAX_TEXT_BYTES:,} bytes, {MAX_MAP_CELLS:,} cells or "
+    f"{MAX_LINES:,} lines. Coarsen it first."
+)
 _DELIMITERS = ";\t|,"
 """The comma comes last, because it may be a decimal mark beside any of the others."""
 _BLANKS = {"", "nan", "na", "n/a", "#n/a", "null", "none"}
@@ -36,21 +41,25 @@ def read(path: Path, request: Request) -> Iterator[RawMap]:
 def _content(path: Path) -> bytes:
     with path.open("rb") as file:
         zipped = file.read(2) == b"\x1f\x8b"
+    # By content, because browsers unzip a .CSV.gz and keep its name.
     with gzip.open(path) if zipped else path.open("rb") as file:
-        content = file.read(MAX_TEXT_BYTES + 1)
-    may_be_too_many = len(content) > MAX_MAP_CELLS
-    if len(content) > MAX_TEXT_BYTES or (may_be_too_many and _separators(content) > MAX_MAP_CELLS):
-        raise EoFillError(
-            f"it expands past the limit of {MAX_TEXT_BYTES:,} bytes or {MAX_MAP_CELLS:,} cells. "
-            "Coarsen it first."
-        )
+        parts = [file.read(MAX_MAP_CELLS)]
+        cells = 0
+        # Only a longer text can have too many cells. Reading on in parts stops it early.
+        while part := file.read(MAX_MAP_CELLS):
+            cells = (cells or _separators(parts[0])) + _separators(part)
+            parts.append(part)
+            if sum(map(len, parts)) > MAX_TEXT_BYTES or cells >= MAX_MAP_CELLS:
+                raise EoFillError(_TOO_LARGE)
+    content = b"".join(parts)
     if re.search(rb"[,;\t]9{1,4}\Z", content[-6:]):
         raise EoFillError("it is cut off in its last number. Fetch it again.")
     return content
 
 
 def _separators(content: bytes) -> int:
-    return max(content.count(mark.encode()) for mark in _DELIMITERS + "\r\n")
+    characters = np.frombuffer(content, np.uint8)
+    return max(int(np.count_nonzero(characters == ord(mark))) for mark in _DELIMITERS + "\n")
 
 
 def _table(content: bytes) -> np.ndarray:
@@ -58,6 +67,8 @@ def _table(content: bytes) -> np.ndarray:
         # NEO's own layout, read several times faster than a spreadsheet's can be.
         with suppress(ValueError):
             return np.loadtxt(io.BytesIO(content), np.float32, None, ",", ndmin=2)
+    if max(content.count(b"\n"), content.count(b"\r")) > MAX_LINES:
+        raise EoFillError(_TOO_LARGE)
     try:
         return _spreadsheet_table(content.decode("utf-8-sig").splitlines())
     except UnicodeDecodeError as error:

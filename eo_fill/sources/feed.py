@@ -72,7 +72,7 @@ class Feed:
 
     def select(self) -> Selection:
         config = self.config
-        key = (config.source, config.gibs, self.is_remote and config.neo)
+        key = (self.name, self.position) if self.is_remote else config.source
         if key not in self._session.listings:
             self._session.listings[key] = self._source.files()
         files = self._session.listings[key]

@@ -151,7 +151,8 @@ def _eastwards(lon: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # A region sorted across the date line has its outside in the middle.
         first = int(gaps.argmax()) + 1
         return np.roll(columns, -first), np.append(ordered[first:], ordered[:first] + 360)
-    return columns, ordered - 360 if ordered[0] >= 360 else ordered
+    west = ordered[0]
+    return columns, ordered + (360 if west < -181 else -360 if west >= 360 else 0)
 
 
 def _edges(centres: np.ndarray, bounds: np.ndarray | None, lone_step: float) -> np.ndarray:

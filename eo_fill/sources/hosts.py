@@ -1,6 +1,7 @@
 """Asking remote hosts politely: one request at a time, spaced out, bounded, retried sparingly."""
 
 import io
+import logging
 import threading
 import time
 from collections import defaultdict
@@ -61,10 +62,12 @@ class Hosts:
         self._documents: dict[httpx.URL, Document] = {}
 
     def __enter__(self) -> Self:
+        logging.getLogger("httpx").addFilter(_hide_credentials)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._client.close()
+        logging.getLogger("httpx").removeFilter(_hide_credentials)
 
     def ask(self, name: str, interval: float, request: Callable[[], T]) -> T:
         """Call `request` in the host's turn, and again after a growing wait if it meets a fault."""
@@ -120,14 +123,10 @@ class Hosts:
         return " ".join([*marks, headers.get("content-length", "")]) if marks else None
 
     def _get(self, url: httpx.URL, config: SourceConfig, use: Callable[[httpx.Response], T]) -> T:
-        # httpx logs each URL, so a password goes separately.
-        auth = (url.username, url.password) if url.userinfo else None
-        bare = url.copy_with(username=None, password=None)
-
         def request() -> T:
             with (
                 _faults_explained(config.timeout),
-                self._client.stream("GET", bare, auth=auth, timeout=config.timeout) as response,
+                self._client.stream("GET", url, timeout=config.timeout) as response,
             ):
                 _check_status(response)
                 return use(response)
@@ -150,6 +149,15 @@ def under(url: httpx.URL, path: str, /, **query: str | int) -> httpx.URL:
     """`url` with more path and query. Its credentials and its own query are kept."""
     longer = url.copy_with(path=f"{url.path.rstrip('/')}/{path}")
     return longer.copy_merge_params(query) if query else longer
+
+
+def _hide_credentials(record: logging.LogRecord) -> bool:
+    """httpx logs each URL whole."""
+    if isinstance(record.args, tuple):
+        record.args = tuple(
+            base.public(str(part)) if isinstance(part, httpx.URL) else part for part in record.args
+        )
+    return True
 
 
 @contextmanager

@@ -94,7 +94,9 @@ def _parsed(name: str) -> tuple[NeoName | None, bool]:
     dataset = neo_layers.canonical(match["id"])
     shorter = bool(_SHORTER_THAN_A_MONTH.fullmatch(dataset))
     # Users' own files are often named like sst_2020-01.tif, so that shape alone is not enough.
-    styled = (shorter or "_M_" in f"{dataset}_") and re.match(r"M[OYC][A-Z\d]|AURA_", dataset)
+    styled = (shorter or "_M_" in f"{dataset}_") and re.match(
+        r"M[OYC]D(\d|_|AL2)|MY1D|MOP_|AURA_", dataset
+    )
     unmistakable = neo_layers.find(dataset) or styled or match["width"] or match["kind"]
     ending = "TIFF" if match["ending"] == "TIF" else match["ending"]
     form = {".FLOAT": "FLOAT.TIFF", ".SS": "SS.CSV"}.get(match["kind"], ending)

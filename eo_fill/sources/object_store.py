@@ -29,30 +29,31 @@ _PASSING = re.compile(r"OSError|Timeout|Connect|Payload|Incomplete|Stream|Discon
 class FsspecSource:
     def __init__(self, config: SourceConfig, hosts: Hosts) -> None:
         self._config, self._hosts = config, hosts
+        self._listed: dict[str, dict[str, Any]] = defaultdict(dict)
+        """Each file's details, or those of a Zarr store's members, by path."""
 
     def files(self) -> list[File]:
-        stores: dict[str, list[dict[str, Any]]] = defaultdict(list)
         for path, details in self._ask(self._find).items():
             store = re.match(r".*?\.zarr(?=/)", path)
-            stores[store[0] if store else path].append(details)
-        if not stores:
+            self._listed[store[0] if store else path][path] = details
+        if not self._listed:
             raise EoFillError("nothing is there. Correct `source`.")
         files = []
-        for path, members in sorted(stores.items()):
+        for path, members in sorted(self._listed.items()):
             name = PurePosixPath(path).name
-            versions = [[str(member.get(key)) for key in _VERSION_KEYS] for member in members]
+            versions = [
+                [str(member.get(key)) for key in _VERSION_KEYS] for member in members.values()
+            ]
             if format_of(name) and not name.startswith("."):
                 location = public(self._opened[0].unstrip_protocol(path))
                 files.append(File(name, location, digest_of(sorted(versions)), path))
         return files
 
     def fetch(self, file: File, scratch: Path) -> Path:
-        found = self._ask(lambda: self._opened[0].find(file.address, detail=True))
-        if not found:
-            raise EoFillError("it has gone since it was listed. The next run will try again.")
-        base.check_download(sum(info["size"] for info in found.values()), base.MAX_DOWNLOAD_BYTES)
+        members = self._listed[file.address]
+        base.check_download(sum(info["size"] for info in members.values()), base.MAX_DOWNLOAD_BYTES)
         download = scratch / "download"
-        for path, details in found.items():
+        for path, details in members.items():
             inner = PurePosixPath(path).relative_to(file.address)
             if ".." not in inner.parts:
                 (download / inner).parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,121 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from eo_fill.archive import Archive
+from eo_fill.archive.ingest import ingest
+from eo_fill.config.project import load_project
+from eo_fill.config.scaffold import init_project
+from eo_fill.errors import EoFillError
+from eo_fill.sources import gibs_layers
+from tests.sources import stand_ins
+from tests.sources.support import REAL_DATA, cube, needs_real_data, write_tiff
+from tests.synthetic_neo import truth, write_archive, write_map
+
+SHIPPED = Path(__file__).parents[2] / "deploy" / "projects"
+
+
+def ingest_file(file):
+    project = load_project(file)
+    report = ingest(project.grid, project.layers, project.folder, project.archive_path)
+    return report, Archive(project.archive_path)
+
+
+def test_a_mixed_folder_becomes_a_project_that_ingests(tmp_path):
+    data = tmp_path / 'my "data" [1]'
+    for year in (2001, 2002, 2003):
+        (data / str(year)).mkdir(parents=True)
+        winds = xr.Dataset({"U wind": cube(f"{year}-01", 12), "2m": cube(f"{year}-01", 12)})
+        winds["2m"].attrs["long_name"] = 'warm\n[model]\npreset = "paper"'
+        winds.to_netcdf(data / str(year) / f"era_{year}.nc")
+    for year in (2001, 2002):
+        write_tiff(data / f"green_{year}.tif", cube(steps=12))
+    write_map(data, "sst", "2002-01", truth("sst", "2002-01", 12, 6))
+    (data / "MOD_LSTD_D_2020-01-01.PNG").touch()
+    (data / "broken.nc").write_text("?")
+    remarks = "\n".join(init_project(tmp_path / "project.toml", data))
+    project = load_project(tmp_path)
+    assert (project.inputs, project.outputs) == (["layer_2m", "sst", "u_wind"], ["green"])
+    assert project.model.preset == "standard"
+    assert "Left out: MOD_LSTD_D" in remarks
+    assert "broken.nc: it cannot be read" in remarks
+    report, archive = ingest_file(tmp_path)
+    assert not report.failures
+    assert [len(archive.months(name)) for name in ("u_wind", "green", "sst")] == [36, 24, 1]
+
+
+@needs_real_data
+def test_real_files_are_recognised_and_the_doubtful_one_is_named(tmp_path):
+    remarks = "\n".join(init_project(tmp_path / "project.toml", REAL_DATA / "other"))
+    assert {"sst", "t2m", "tde", "hgt", "uas", "temp", "ndvi"} <= load_project(
+        tmp_path
+    ).layers.keys()
+    assert remarks.count("To settle") == 1
+    assert "nodata = -3000" in remarks
+
+
+def test_the_shipped_neo_project_is_what_init_writes(tmp_path):
+    write_archive(tmp_path, 8, 4, "2015-01", "2015-01")
+    remarks = init_project(tmp_path / "neo.toml", tmp_path / "neo", "neo")
+    text = (tmp_path / "neo.toml").read_text()
+    assert text == (SHIPPED / "neo.toml").read_text()
+    project = load_project(tmp_path / "neo.toml")
+    assert (len(project.inputs), len(project.outputs)) == (12, 7)
+    assert remarks[-2].startswith("No living successor: cloud_optical_thickness")
+    assert remarks[-2].endswith("lai, co")
+    for offered in ("[[layers", "source", "gibs", "scale"):
+        text = text.replace(f"# {offered}", offered)
+    (tmp_path / "neo.toml").write_text(text)
+    layers = load_project(tmp_path / "neo.toml").layers
+    assert sum(len(layer.then) for layer in layers.values()) == 7
+    assert layers["ndvi"].then[0].gibs == "MODIS_Terra_L3_NDVI_Monthly"
+
+
+def test_a_partial_neo_copy_uses_a_twin_and_names_what_is_lacking(tmp_path):
+    path = write_map(tmp_path, "aod", "2015-01", truth("aod", "2015-01", 8, 4))
+    path.rename(path.with_name(path.name.replace("MODAL2", "MYDAL2")))
+    remarks = init_project(tmp_path / "project.toml", tmp_path, "neo")
+    assert load_project(tmp_path).layers["aod"].neo == "MYDAL2_M_AER_OD"
+    (lacking,) = (line for line in remarks if line.startswith("Not found"))
+    assert "ndvi" in lacking
+    assert "aod" not in lacking
+
+
+def test_the_shipped_gibs_project_is_what_init_writes_and_ingests_from_a_stand_in(tmp_path):
+    file = tmp_path / "gibs.toml"
+    init_project(file, None, "gibs")
+    assert file.read_text() == (SHIPPED / "gibs.toml").read_text()
+    maps = {"2024-11": np.full((2, 4), 0.5)}
+    layers = {
+        layer.id: (
+            maps,
+            f"2024-11-01/{'2024-11' if is_output else '2024-12'}-01/P1M",
+            units,
+            0,
+            0.2,
+        )
+        for layer in gibs_layers.LAYERS
+        for is_output in [layer == gibs_layers.SURFACE_CO]
+        for units in ["kg/m²" if layer.scale != 1 else layer.units]
+    }
+    with stand_ins.serving(stand_ins.gibs(layers)) as service:
+        local = f'{service.url}"\nrequest_interval = 0'
+        text = file.read_text().replace(f'{gibs_layers.ADDRESS}"', local).replace("1440x720", "8x4")
+        assert "https" not in text
+        file.write_text(text)
+        report, archive = ingest_file(file)
+    assert not report.failures
+    assert load_project(file).outputs == ["surface_co"]
+    assert archive.inventory("surface_co").absent == ["2024-12"]
+    np.testing.assert_allclose(archive.read("water_vapour", "2024-12"), 0.05)
+
+
+def test_init_overwrites_nothing_and_needs_data(tmp_path):
+    with pytest.raises(EoFillError, match="has no monthly"):
+        init_project(tmp_path / "project.toml", tmp_path)
+    (tmp_path / "project.toml").write_text("mine")
+    with pytest.raises(EoFillError, match="exists"):
+        init_project(tmp_path / "project.toml", None, "gibs")
+    assert (tmp_path / "project.toml").read_text() == "mine"
