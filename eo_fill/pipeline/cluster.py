@@ -17,6 +17,7 @@ from eo_fill.errors import EoFillError
 from eo_fill.pipeline.companion import companion
 
 CONNECT_SECONDS = 10
+WORKER_SECONDS = 10
 SLOT = "eo-fill"
 
 
@@ -66,7 +67,7 @@ def _connect(address: str) -> Client:
             "Start one there, or remove the key to run on this machine."
         ) from error
     try:
-        client.wait_for_workers(1, timeout=CONNECT_SECONDS)
+        client.wait_for_workers(1, timeout=WORKER_SECONDS)
     except TimeoutError as error:
         client.close()
         raise EoFillError(

@@ -1,0 +1,175 @@
+"""Finding the items that a version lacks, and making them on the cluster."""
+
+import math
+import shutil
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from eo_fill.archive import Archive, Origin
+from eo_fill.config.project import Project
+from eo_fill.files import digest_of, replacing
+from eo_fill.hypergraph.keys import fill_key
+from eo_fill.hypergraph.manifest import Manifest
+from eo_fill.months import Month, span
+from eo_fill.pipeline.job import Job
+from eo_fill.pipeline.versions import Version
+from eo_fill.product.publishing import Draft
+from eo_fill.product.records import Item, LayerSpec, describe_layer, item_key
+from eo_fill.product.releases import is_intact
+from eo_fill.product.store import Store
+
+# Consecutive months share their inputs' features, but a lost worker costs a whole task.
+MAX_MONTHS_PER_TASK = 12
+
+Items = dict[str, dict[Month, Item]]
+"""By layer and month."""
+
+_BATCH = TypeAdapter(list[tuple[str, Item]])
+
+
+@dataclass(frozen=True)
+class Order:
+    """One item to make."""
+
+    spec: LayerSpec
+    month: Month
+    key: str
+    origin: Origin | None
+    previous: Item | None
+
+
+@dataclass
+class Plan:
+    items: Items = field(default_factory=dict)
+    """Those that exist and are up to date, or that stand in for a failed download."""
+    orders: list[Order] = field(default_factory=list)
+    pending: dict[str, list[Month]] = field(default_factory=dict)
+    specs: dict[str, LayerSpec] = field(default_factory=dict)
+
+
+def journal_folder(project: Project, version_name: str) -> Path:
+    return project.state_folder / "journal" / version_name
+
+
+def read_journal(folder: Path) -> list[tuple[str, Item]]:
+    """The layer and item of all that was written for a release that is not yet published."""
+    batches = sorted(folder.glob("[!.]*.json"))
+    return [entry for batch in batches for entry in _BATCH.validate_json(batch.read_bytes())]
+
+
+def clear_journal(project: Project, version_name: str) -> None:
+    shutil.rmtree(journal_folder(project, version_name), ignore_errors=True)
+
+
+def covered_months(settings: Project, archive: Archive) -> list[Month]:
+    """From the first to the last month of any layer, whether it arrived or failed to."""
+    observed = archive.span(list(settings.layers))
+    failed = [month for layer in settings.layers for month in archive.failed(layer)]
+    return span([*observed, *failed])
+
+
+def plan_items(
+    job: Job, settings: Project, version: Version, archive: Archive, published: Items
+) -> Plan:
+    """Reads the ledger and the manifests, and no map."""
+    months = covered_months(settings, archive)
+    failed = {layer: archive.failed(layer, months) for layer in settings.layers}
+    manifests = {model: Manifest.load(settings.models_folder / model) for model in version.models}
+    journal = _intact_journal(job, version)
+    plan = Plan()
+    for layer in settings.outputs:
+        specs = {
+            model: describe_layer(layer, archive.info(layer), archive.grid, m, settings.product)
+            for model, m in manifests.items()
+        }
+        plan.specs[layer] = specs[version.assignment(layer, months[-1]).model]
+        items, pending = plan.items.setdefault(layer, {}), plan.pending.setdefault(layer, [])
+        for month in months:
+            previous = published.get(layer, {}).get(month)
+            # Filling now would publish an outage as a gap, or as a month with fewer inputs.
+            if any(month in failed[needed] for needed in (layer, *settings.inputs)):
+                if previous:
+                    items[month] = previous
+                else:
+                    pending.append(month)
+                continue
+            assignment = version.assignment(layer, month)
+            spec, origin = specs[assignment.model], archive.origin(layer, month)
+            fill = fill_key(manifests[assignment.model], archive, layer, month)
+            key = item_key(spec, digest_of(fill, assignment.since_version), origin)
+            if previous and previous.key == key:
+                items[month] = previous
+            elif unpublished := journal.get((layer, month, key)):
+                items[month] = unpublished
+            else:
+                plan.orders.append(Order(spec, month, key, origin, previous))
+    return plan
+
+
+def _intact_journal(job: Job, version: Version) -> dict[tuple[str, Month, str], Item]:
+    entries = read_journal(journal_folder(job.project, version.name))
+    sizes = job.store.sizes("data") if entries else {}
+    return {
+        (layer, item.month, item.key): item for layer, item in entries if is_intact(item, sizes)
+    }
+
+
+def fill_items(job: Job, version: Version, archive: Archive, plan: Plan) -> dict[str, Draft]:
+    """Carry out the plan's orders, and return all that the release will hold, by layer."""
+    models = job.project.models_folder
+    if plan.orders:
+        label, done = "Filling", 0
+        job.progress(label, done, len(plan.orders))
+        journal = journal_folder(job.project, version.name)
+        calls = [
+            (models / batch[0].spec.model_id, archive, job.store, batch, journal)
+            for batch in _batches(plan.orders, len(job.cluster().client.nthreads()))
+        ]
+        for made in job.compute(_fill_batch, calls):
+            for layer, item in made:
+                plan.items[layer][item.month] = item
+            done += len(made)
+            job.progress(label, done, len(plan.orders))
+    return {
+        layer: Draft(
+            spec,
+            [item for _, item in sorted(plan.items[layer].items())],
+            plan.pending[layer],
+            models / spec.model_id,
+        )
+        for layer, spec in plan.specs.items()
+    }
+
+
+def _batches(orders: list[Order], workers: int) -> Iterator[list[Order]]:
+    """Runs of months for one model, short enough that every worker gets one."""
+    ordered = sorted(orders, key=lambda order: (order.spec.model_id, order.month))
+    for _, of_model in groupby(ordered, key=lambda order: order.spec.model_id):
+        by_month = [list(group) for _, group in groupby(of_model, key=lambda order: order.month)]
+        size = min(MAX_MONTHS_PER_TASK, math.ceil(len(by_month) / max(workers, 1)))
+        for start in range(0, len(by_month), size):
+            yield [order for month in by_month[start : start + size] for order in month]
+
+
+def _fill_batch(
+    model_folder: Path, archive: Archive, store: Store, orders: list[Order], journal: Path
+) -> list[tuple[str, Item]]:
+    from eo_fill.hypergraph.filling import Filler
+    from eo_fill.product.assets import write_item
+
+    filler, made = Filler(model_folder, archive), []
+    for order in orders:
+        layer = order.spec.name
+        filled = filler.fill(layer, order.month)
+        item = write_item(
+            store, order.spec, order.month, filled, order.key, order.origin, order.previous
+        )
+        made.append((layer, item))
+    with replacing(journal / f"{uuid.uuid4().hex}.json") as partial:
+        partial.write_bytes(_BATCH.dump_json(made))
+    return made

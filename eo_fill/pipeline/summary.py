@@ -1,0 +1,93 @@
+"""What a run did, for the terminal and for Prefect."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from eo_fill.months import Month, ordinal
+
+if TYPE_CHECKING:
+    from eo_fill.product.comparison import LayerChange
+
+MAX_SPANS_SHOWN = 6
+
+
+def describe_months(months: Iterable[Month], limit: int | None = MAX_SPANS_SHOWN) -> str:
+    """Such as "2017-03 to 2017-08, 2019-01"."""
+    runs = groupby(enumerate(sorted(months)), key=lambda pair: ordinal(pair[1]) - pair[0])
+    spans = []
+    for _, run in runs:
+        first, *rest = (month for _, month in run)
+        spans.append(f"{first} to {rest[-1]}" if rest else first)
+    shown = spans[:limit]
+    return ", ".join(shown) + (f" and {len(spans) - len(shown)} more" if shown != spans else "")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" + ("" if number == 1 else "s")
+
+
+@dataclass(frozen=True)
+class LayerOutcome:
+    written: list[Month]
+    """The months whose items are new or differ from the last release's."""
+    filled: list[Month]
+    """The published months that have no observation."""
+    pending: list[Month]
+    relative_mse: float
+
+
+@dataclass
+class Summary:
+    ingested: dict[str, list[Month]] = field(default_factory=dict)
+    trained: str | None = None
+    """The folder of the model that this run trained."""
+    layers: dict[str, LayerOutcome] = field(default_factory=dict)
+    version: str | None = None
+    catalog: str | None = None
+    released: bool = False
+    notes: list[str] = field(default_factory=list)
+    failure: str | None = None
+    """What the run carried on past, and must still fail for."""
+
+    def lines(self) -> list[str]:
+        lines = [
+            f"Ingested {layer}: {count(len(months), 'month')} ({describe_months(months)})"
+            for layer, months in self.ingested.items()
+        ]
+        if self.trained:
+            lines.append(f"Trained the model in {self.trained}")
+        lines += [_describe_layer(layer, outcome) for layer, outcome in self.layers.items()]
+        lines += self.notes
+        if self.catalog:
+            action = "Published" if self.released else "Nothing new to publish in"
+            lines.append(f"{action} version {self.version}: {self.catalog}")
+        return lines
+
+
+def _describe_layer(layer: str, outcome: LayerOutcome) -> str:
+    filled = f" ({describe_months(outcome.filled)})" if outcome.filled else ""
+    pending = f"; pending: {describe_months(outcome.pending)}" if outcome.pending else ""
+    return (
+        f"{layer}: {count(len(outcome.filled), 'whole month')} filled{filled}; "
+        f"{count(len(outcome.written), 'item')} written{pending}; "
+        f"validation error {outcome.relative_mse:.2f} of climatology's"
+    )
+
+
+def describe_change(change: "LayerChange") -> str:
+    parts = [f"{count(len(change.changed), 'month')} changed and {change.unchanged} did not"]
+    if change.added or change.removed:
+        parts.append(f"{len(change.added)} added and {len(change.removed)} removed")
+    if change.grid_changed:
+        parts.append("on a new grid")
+    if change.rms_difference is not None:
+        units = "" if change.units in (None, "1") else f" {change.units}"
+        parts.append(f"fills differ by {change.rms_difference:.3g}{units} RMS")
+    if change.observations_changed:
+        parts.append(f"{count(change.observations_changed, 'observed cell')} changed")
+    if change.old_relative_mse is not None and change.new_relative_mse is not None:
+        old, new = change.old_relative_mse, change.new_relative_mse
+        parts.append(f"validation error {old:.2f} to {new:.2f} of climatology's")
+    return f"{change.layer}: {'; '.join(parts)}"
