@@ -1,0 +1,56 @@
+#!/bin/bash
+#SBATCH --job-name=eo-fill
+#SBATCH --nodes=1
+#SBATCH --ntasks-per-node=4
+#SBATCH --gpus-per-task=1
+#SBATCH --cpus-per-task=4
+#SBATCH --mem-per-cpu=4G
+#SBATCH --time=04:00:00
+#SBATCH --requeue
+#
+# Runs an eo-fill command on a Dask cluster with one worker for each GPU of the allocation:
+#
+#   sbatch deploy/slurm.sbatch run /shared/neo/project.toml
+#   sbatch --nodes=4 deploy/slurm.sbatch reprocess /shared/neo/project.toml --version 2
+#
+# eo-fill must be on the PATH, and the project on a filesystem that every node mounts. A job that
+# is cut short resumes when it is submitted again. On one node everything listens on loopback.
+set -euo pipefail
+
+secrets=$(mktemp -d "$HOME/.eo-fill-job.XXXXXX")
+trap 'jobs -p | xargs -r kill; wait; rm -rf "$secrets"' EXIT
+
+# A Dask scheduler runs whatever it is sent, so only holders of this job's key may connect.
+openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj /CN=eo-fill \
+    -keyout "$secrets/key.pem" -out "$secrets/cert.pem" 2>/dev/null
+export DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=True
+export DASK_DISTRIBUTED__COMM__TLS__CA_FILE=$secrets/cert.pem
+for role in SCHEDULER WORKER CLIENT; do
+    export "DASK_DISTRIBUTED__COMM__TLS__${role}__CERT=$secrets/cert.pem"
+    export "DASK_DISTRIBUTED__COMM__TLS__${role}__KEY=$secrets/key.pem"
+done
+
+if ((SLURM_JOB_NUM_NODES > 1)); then
+    host=$(hostname)
+    worker_host=()
+else
+    host=127.0.0.1
+    worker_host=(--host 127.0.0.1)
+fi
+private=(--protocol tls --no-dashboard --dashboard-address 127.0.0.1:0)
+
+dask scheduler "${private[@]}" --host "$host" --port 0 --scheduler-file "$secrets/cluster.json" &
+srun --kill-on-bad-exit=0 dask worker "${private[@]}" "${worker_host[@]}" \
+    --scheduler-file "$secrets/cluster.json" --nthreads 1 --memory-limit 0 --resources GPU=1 &
+
+EO_FILL_SCHEDULER=$(python - "$secrets/cluster.json" "$SLURM_NTASKS" <<'WAIT'
+import sys
+from distributed import Client
+
+with Client(scheduler_file=sys.argv[1]) as client:
+    client.wait_for_workers(int(sys.argv[2]), timeout=300)
+    print(client.scheduler.address)
+WAIT
+)
+export EO_FILL_SCHEDULER
+eo-fill "$@"
