@@ -1,0 +1,131 @@
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
+from itertools import pairwise
+
+import psutil
+import pytest
+from distributed import Client
+
+from eo_fill.config.operations import ComputeConfig
+from eo_fill.errors import EoFillError
+from eo_fill.pipeline import cluster as cluster_module
+from eo_fill.pipeline.cluster import open_cluster
+from eo_fill.pipeline.local_cluster import worker_options
+from tests import servers
+from tests import tiny_project as tiny
+
+
+@pytest.fixture(scope="module")
+def own_cluster(tmp_path_factory):
+    with servers.dask_cluster(tmp_path_factory.mktemp("dask"), workers=0) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def empty_cluster(own_cluster):
+    """A scheduler whose workers, which the test adds, go when it ends."""
+    with own_cluster.processes:
+        yield own_cluster
+    with Client(own_cluster.address, set_as_default=False) as client:
+        servers.wait_for(lambda: not client.nthreads())
+
+
+def refusal(folder, **keys):
+    with pytest.raises(EoFillError) as caught, open_cluster(ComputeConfig(**keys), folder):
+        pass
+    return str(caught.value)
+
+
+def test_each_gpu_gets_one_worker():
+    options = worker_options(ComputeConfig(), ["2", "GPU-5f"])
+    assert [worker["env"]["CUDA_VISIBLE_DEVICES"] for worker in options] == ["2", "GPU-5f"]
+    assert all(worker["resources"] == {"GPU": 1} for worker in options)
+    assert worker_options(ComputeConfig(gpus=1), ["2", "3"]) == options[:1]
+    on_cpu = worker_options(ComputeConfig(gpus=0, workers=3), ["2", "3"])
+    assert on_cpu == [{"env": {"CUDA_VISIBLE_DEVICES": ""}}] * 3
+
+
+def test_a_local_cluster_is_single_threaded_private_and_leaves_nothing_running(tmp_path):
+    others = set(psutil.Process().children(recursive=True))
+    with open_cluster(ComputeConfig(workers=1, gpus=0), tmp_path) as cluster:
+        assert list(cluster.client.nthreads().values()) == [1]
+        assert cluster.client.scheduler.address.startswith("tls://127.0.0.1:")
+        started = set(psutil.Process().children(recursive=True)) - others
+        sockets = [socket for process in started for socket in process.net_connections()]
+        assert {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"} == {"127.0.0.1"}
+    servers.wait_for(lambda: not servers.still_running(started))
+
+
+def test_a_worker_with_threads_runs_one_task_at_a_time(dask_cluster, tmp_path):
+    def occupy():
+        began = time.monotonic()
+        time.sleep(0.1)
+        return os.getpid(), began, time.monotonic()
+
+    with open_cluster(ComputeConfig(scheduler=dask_cluster.address), tmp_path) as cluster:
+        client = cluster.client
+        futures = [client.submit(occupy, pure=False, resources=cluster.resources) for _ in range(8)]
+        spells = sorted(client.gather(futures))
+    for (worker, _, end), (next_worker, start, _) in pairwise(spells):
+        assert worker != next_worker or end <= start
+
+
+def test_a_cluster_without_the_gpus_asked_for_fails_before_ingest(flows, tmp_path):
+    file = tiny.write_tiny_project(tmp_path, "[compute]\ngpus = 1")
+    with pytest.raises(EoFillError, match=r"compute.gpus asks for 1, but the cluster has 0"):
+        flows.run(file)
+    assert not (tmp_path / "archive.zarr").exists()
+
+
+def test_a_missing_scheduler_or_workers_are_named(empty_cluster, tmp_path, monkeypatch):
+    assert "no Dask scheduler answers" in refusal(tmp_path, scheduler="nonsense://")
+    monkeypatch.setattr(cluster_module, "WORKER_SECONDS", 0.1)
+    assert "has no workers" in refusal(tmp_path, scheduler=empty_cluster.address)
+
+
+def test_a_worker_with_another_version_is_named(empty_cluster, tmp_path):
+    (tmp_path / "eo_fill-0.0.1.dist-info").mkdir()
+    (tmp_path / "eo_fill-0.0.1.dist-info/METADATA").write_text("Name: eo-fill\nVersion: 0.0.1\n")
+    empty_cluster.add_worker(PYTHONPATH=str(tmp_path))
+    message = refusal(tmp_path, scheduler=empty_cluster.address)
+    assert f"this is eo-fill {version('eo-fill')}, but the version on worker tcp://" in message
+    assert "is 0.0.1" in message
+
+
+def test_a_worker_that_cannot_see_the_project_is_named(dask_cluster, tmp_path, monkeypatch):
+    # A relative path leads to the project here, and to nothing in the workers' directory.
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "project").mkdir()
+    message = refusal((tmp_path / "project").relative_to(tmp_path), scheduler=dask_cluster.address)
+    assert "cannot see or write the project's files" in message
+
+
+def test_killing_a_gpu_worker_mid_run_costs_only_its_task(
+    flows, published, empty_cluster, tmp_path, monkeypatch
+):
+    workers = [empty_cluster.add_worker("--resources", "GPU=1") for _ in range(2)]
+    monkeypatch.setenv("EO_FILL_SCHEDULER", empty_cluster.address)
+    file = tiny.write_tiny_project(tmp_path / "disturbed")
+
+    def busy(dask_worker):
+        return [(os.getpid(), task.resource_restrictions) for task in dask_worker.state.executing]
+
+    def kill_a_busy_worker(client):
+        running = servers.wait_for(
+            lambda: [t for tasks in client.run(busy).values() for t in tasks]
+        )
+        pid, resources = running[0]
+        next(worker for worker in workers if worker.pid == pid).kill()
+        return resources
+
+    with (
+        Client(empty_cluster.address, set_as_default=False) as client,
+        ThreadPoolExecutor() as pool,
+    ):
+        killing = pool.submit(kill_a_busy_worker, client)
+        flows.run(file)
+        assert killing.result()["GPU"] == 1
+        assert len(client.nthreads()) == 1
+    assert not tiny.differing_months(tiny.published_values(published), tiny.published_values(file))
