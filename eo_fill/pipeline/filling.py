@@ -159,17 +159,20 @@ def _batches(orders: list[Order], workers: int) -> Iterator[list[Order]]:
 def _fill_batch(
     model_folder: Path, archive: Archive, store: Store, orders: list[Order], journal: Path
 ) -> list[tuple[str, Item]]:
+    import dask
+
     from eo_fill.hypergraph.filling import Filler
     from eo_fill.product.assets import write_item
 
     filler, made = Filler(model_folder, archive), []
-    for order in orders:
-        layer = order.spec.name
-        filled = filler.fill(layer, order.month)
-        item = write_item(
-            store, order.spec, order.month, filled, order.key, order.origin, order.previous
-        )
-        made.append((layer, item))
+    # On a worker, xarray would otherwise ask the scheduler for a lock at every NetCDF call.
+    with dask.config.set(scheduler="synchronous"):
+        for order in orders:
+            filled = filler.fill(order.spec.name, order.month)
+            item = write_item(
+                store, order.spec, order.month, filled, order.key, order.origin, order.previous
+            )
+            made.append((order.spec.name, item))
     with replacing(journal / f"{uuid.uuid4().hex}.json") as partial:
         partial.write_bytes(_BATCH.dump_json(made))
     return made

@@ -15,6 +15,8 @@ from eo_fill.config.operations import ComputeConfig
 from eo_fill.pipeline.companion import announcer, wait_for_run_to_end
 
 MEMORY_PER_WORKER = 2 * 2**30
+# Dask has glibc hand freed memory back at once, so that every tensor costs fresh page faults.
+KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
 def visible_gpus() -> list[str]:
@@ -49,6 +51,7 @@ def main(config: ComputeConfig) -> None:
     announce = announcer()
     watcher = threading.Thread(target=_end_with_run, daemon=True)
     watcher.start()
+    os.environ.update(KEEP_FREED_MEMORY)
     # A scheduler runs whatever it is sent, so other users of this machine must not reach it.
     security = Security.temporary()
     private = {

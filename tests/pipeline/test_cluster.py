@@ -12,7 +12,7 @@ from eo_fill.config.operations import ComputeConfig
 from eo_fill.errors import EoFillError
 from eo_fill.pipeline import cluster as cluster_module
 from eo_fill.pipeline.cluster import open_cluster
-from eo_fill.pipeline.local_cluster import worker_options
+from eo_fill.pipeline.local_cluster import KEEP_FREED_MEMORY, worker_options
 from tests import servers
 from tests import tiny_project as tiny
 
@@ -52,6 +52,8 @@ def test_a_local_cluster_is_single_threaded_private_and_leaves_nothing_running(t
     with open_cluster(ComputeConfig(workers=1, gpus=0), tmp_path) as cluster:
         assert list(cluster.client.nthreads().values()) == [1]
         assert cluster.client.scheduler.address.startswith("tls://127.0.0.1:")
+        trimming = cluster.client.submit(os.getenv, "MALLOC_TRIM_THRESHOLD_").result()
+        assert trimming == KEEP_FREED_MEMORY["MALLOC_TRIM_THRESHOLD_"]
         started = set(psutil.Process().children(recursive=True)) - others
         sockets = [socket for process in started for socket in process.net_connections()]
         assert {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"} == {"127.0.0.1"}
