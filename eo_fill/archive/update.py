@@ -131,7 +131,7 @@ class _Update:
         try:
             if entries:
                 agreement.check_units(entries[0], others)
-            if not self.feed.layer.valid_range:
+            if not self.feed.config.valid_range:
                 agreement.check_scale(entries, others)
         except EoFillError as error:
             self.draft.fail(problem_with(reading.offer, error, list(reading.entries or ())))
@@ -183,7 +183,8 @@ class _Update:
         joining.check_joinable(reference, entry)
         values = self.draft.values(month, entry)
         if entry.units and reference.units:
-            return units.convert(values, entry.units, reference.units)
+            names = (e.long_name or e.standard_name for e in (entry, reference))
+            return units.convert(values, entry.units, reference.units, names)
         return values
 
     def _measure_join(self) -> list[Reading]:

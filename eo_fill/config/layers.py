@@ -85,6 +85,7 @@ class SourceConfig(Table):
     scale: FiniteFloat = 1.0
     offset: FiniteFloat = 0.0
     units: Text | None = None
+    valid_range: Annotated[tuple[float, float], AfterValidator(_rising)] | None = None
     palette_range: Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_rising)] | None = None
     palette_scale: Literal["linear", "log"] | None = None
     wayback: bool = False
@@ -123,7 +124,6 @@ class LayerConfig(SourceConfig):
     long_name: Text | None = None
     standard_name: Identifier | None = None
     credit: Text | None = None
-    valid_range: Annotated[tuple[float, float], AfterValidator(_rising)] | None = None
     skip: Annotated[
         tuple[Annotated[str, AfterValidator(_month_or_range)], ...], BeforeValidator(_listed)
     ] = ()

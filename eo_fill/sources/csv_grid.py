@@ -83,24 +83,30 @@ def _spreadsheet_table(lines: list[str]) -> np.ndarray:
     numeric = {cell for cell, text in tidy.items() if _NUMBER.fullmatch(text)}
     decimal = _decimal_mark({tidy[cell] for cell in numeric})
     value = {cell: _number(tidy[cell], decimal) for cell in numeric}
-    words = {cell for cell, text in tidy.items() if text not in _BLANKS and cell not in numeric}
-    words |= {cell for cell, number in value.items() if number is None}
-    # Titles, headings and notes may stand above and below the grid.
-    filled = [sum(cell in numeric for cell in row) for row in rows]
-    inside = [line for line, count in enumerate(filled) if count > 1]
-    if not inside:
-        raise EoFillError("it holds no grid of numbers. Fetch it again.")
-    kept = [line for line in range(inside[0], inside[-1] + 1) if "".join(rows[line]).strip()]
+    words = {cell for cell, text in tidy.items() if text not in _BLANKS and value.get(cell) is None}
+    kept = [line for line in _grid_lines(rows, numeric) if "".join(rows[line]).strip()]
     width = max(len(rows[line]) for line in kept)
+    # Where 99999 has been cleared, an empty row or column is part of the map.
+    cleared = NEO_NODATA not in value.values() and not words
+    if cleared and all(len(row) == 2 * len(rows) for row in rows):
+        return np.array([[value.get(cell) for cell in row] for row in rows], float)
     check_size(len(kept), width)
     table = np.full((len(kept), width), np.nan)
     for row, line in zip(table, kept, strict=True):
         row[: len(rows[line])] = [value.get(cell) for cell in rows[line]]
-    used = np.flatnonzero(~np.isnan(table).all(axis=0))
+    first, last = np.flatnonzero(~np.isnan(table).all(axis=0))[[0, -1]]
     for line in kept:
-        corner = used[0] + (line == kept[0])
-        _check_row(line + 1, rows[line][corner : used[-1] + 1], used[-1] + 1 - corner, words)
-    return table[:, used[0] : used[-1] + 1]
+        after_corner = first + (line == kept[0])
+        _check_row(line + 1, rows[line][after_corner : last + 1], last + 1 - after_corner, words)
+    return table[:, first : last + 1]
+
+
+def _grid_lines(rows: list[list[str]], numeric: set[str]) -> range:
+    """Titles, headings and notes may stand above and below the grid."""
+    inside = [line for line, row in enumerate(rows) if sum(cell in numeric for cell in row) > 1]
+    if not inside:
+        raise EoFillError("it holds no grid of numbers. Fetch it again.")
+    return range(inside[0], inside[-1] + 1)
 
 
 def _check_row(line: int, cells: list[str], width: int, words: set[str]) -> None:
@@ -111,22 +117,28 @@ def _check_row(line: int, cells: list[str], width: int, words: set[str]) -> None
         raise EoFillError(f"line {line} holds {word[:40]!r}, which is not a number. Correct it.")
 
 
-def _decimal_mark(texts: set[str]) -> str:
-    """The point or the comma, whichever cannot be grouping thousands."""
-    marked = {text for text in texts if "." in text or "," in text}
-    certain = {max(".,", key=text.rfind) for text in marked if not _GROUPED.fullmatch(text)}
-    if not certain and "99999" not in texts:
-        certain = {mark for mark, nodata in ((".", "99,999"), (",", "99.999")) if nodata in marked}
-    if len(certain) > 1 or (marked and not certain):
-        example = min(marked, key=lambda text: ("," not in text, text))
+def _decimal_mark(texts: set[str]) -> str | None:
+    """The file's decimal mark, where it has numbers such as 1,234 that do not show their own."""
+    unclear = {text for text in texts if _GROUPED.fullmatch(text)}
+    if not unclear:
+        return None
+    marks = {_last_mark(text) for text in texts - unclear if "." in text or "," in text}
+    if not marks and "99999" not in texts:
+        marks = {mark for mark, nodata in ((".", "99,999"), (",", "99.999")) if nodata in unclear}
+    if len(marks) != 1:
         raise EoFillError(
-            f"it is unclear whether {example!r} has a decimal mark or groups thousands. "
+            f"it is unclear whether {min(unclear)!r} has a decimal mark or groups thousands. "
             "Save it with decimal points and no thousands separators."
         )
-    return certain.pop() if certain else "."
+    return marks.pop()
 
 
-def _number(text: str, decimal: str) -> float | None:
+def _last_mark(text: str) -> str:
+    return max(".,", key=text.rfind)
+
+
+def _number(text: str, decimal: str | None) -> float | None:
+    decimal = decimal or _last_mark(text)
     grouping = "," if decimal == "." else "."
     with suppress(ValueError):
         return float(text.replace(grouping, "").replace(decimal, "."))
@@ -136,16 +148,17 @@ def _number(text: str, decimal: str) -> float | None:
 def _placed(table: np.ndarray, request: Request) -> tuple[np.ndarray, Grid]:
     """The map and its grid: from the first row and column if they are coordinates, else global."""
     lat, lon = table[1:, 0], table[0, 1:]
-    bare = table.shape[1] == 2 * table.shape[0] and not np.isnan(table[0, 0])
-    if bare or not (_is_axis(lat, 90) and _is_axis(lon, 360)):
+    labelled = _is_axis(lat, 90) and _is_axis(lon, 360)
+    if not labelled and np.isnan(table[0, 0]) and len(lon) == 2 * len(lat):
+        raise EoFillError("its first row and column are not coordinates in order. Correct them.")
+    if not labelled or (table.shape[1] == 2 * table.shape[0] and not np.isnan(table[0, 0])):
         if not request.neo:
             raise EoFillError(
                 "it has no row of longitudes and column of latitudes. If it is a global grid from "
                 "NEO, set `neo` to its dataset id."
             )
         return table, whole_globe(table.shape[1], table.shape[0])
-    name = neo_name(request.name, request.neo)
-    if name and name.width == len(lon):
+    if neo_name(request.name, request.neo):
         whole_globe(len(lon), len(lat))
     globe = Grid.regular(len(lon), len(lat))
     # Coordinates in text are rounded.

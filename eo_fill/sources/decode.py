@@ -48,13 +48,12 @@ def decode(
     path: Path,
     request: Request,
     config: SourceConfig,
-    valid_range: tuple[float, float] | None = None,
     reader: Reader | None = None,
 ) -> Generator[Map, None, None]:
-    """Each month in a file. Values within `valid_range` are never suspected of marking no data."""
+    """Each month in a file. Without a `reader`, its name says which to use."""
     with reading(path):
         for raw in (reader or _reader_for(path, request.name))(path, request):
-            yield _physical(raw, request, config, valid_range)
+            yield _physical(raw, request, config)
 
 
 @contextmanager
@@ -95,9 +94,7 @@ def _reader_for(path: Path, name: str) -> Reader:
     )
 
 
-def _physical(
-    raw: RawMap, request: Request, config: SourceConfig, valid_range: tuple[float, float] | None
-) -> Map:
+def _physical(raw: RawMap, request: Request, config: SourceConfig) -> Map:
     layer = neo_layers.find(request.neo or "")
     known = known_layer(config, request.neo)
     declared, notes = raw.declared, []
@@ -110,12 +107,12 @@ def _physical(
                 f"indices were read as {bar.low:g} to {bar.high:g} on a {bar.scale} scale; "
                 f"{bar.caveat}. `palette_range` and `palette_scale` confirm or change that."
             )
-    values = _unpacked(raw, config, request, valid_range)
+    values = _unpacked(raw, config, request)
     # A cube may hold a month without data. A provider's file of one month is never meant to.
     if (config.gibs or neo_name(request.name, request.neo)) and np.isnan(values).all():
         raise EoFillError("it is blank. Fetch it again, or list its month under `skip`.")
     values, final, file_units = _in_wanted_units(values, declared, config, known)
-    if limits := valid_range or (known and final == known.units and known.valid_range):
+    if limits := config.valid_range or (known and final == known.units and known.valid_range):
         check_range(*_extremes(values), limits)
     if layer and layer.zero_over_land:
         values[np.isnan(values) & land(raw.grid)] = 0
@@ -134,7 +131,8 @@ def _in_wanted_units(
     if config.scale != 1 or config.offset != 0:
         return values, wanted, file_units
     if file_units and wanted and units.convertible(file_units, wanted):
-        return units.convert(values, file_units, wanted), wanted, wanted
+        names = declared.long_name, declared.standard_name, known.long_name if known else None
+        return units.convert(values, file_units, wanted, names), wanted, wanted
     if file_units and known and not config.units and units.is_known(file_units):
         raise EoFillError(
             f"it is in {file_units}, which does not convert to {known.id}'s {known.units}. "
@@ -171,10 +169,9 @@ def _palette_values(bar: neo_layers.ColourBar) -> np.ndarray:
     return np.append(spaced(bar.low, bar.high, _NO_DATA_INDEX), np.nan).astype(np.float32)
 
 
-def _unpacked(
-    raw: RawMap, config: SourceConfig, request: Request, trusted: tuple[float, float] | None
-) -> np.ndarray:
-    declared = raw.declared
+def _unpacked(raw: RawMap, config: SourceConfig, request: Request) -> np.ndarray:
+    """Values within the `valid_range` key are never suspected of marking no data."""
+    declared, trusted = raw.declared, config.valid_range
     scale = declared.scale * config.scale
     offset = declared.offset * config.scale + config.offset
     narrow = raw.numbers.dtype.itemsize <= 2 or raw.numbers.dtype == np.float32

@@ -98,9 +98,7 @@ class Feed:
 
         config = self.config
         request = Request(offer.file.name, self.name, config.variable, config.start, offer.neo)
-        # The layer's range is in the first source's units, which a later one may not share.
-        valid_range = self.layer.valid_range if self.position == 0 else None
-        return decode(path, request, config, valid_range, getattr(self._source, "read", None))
+        return decode(path, request, config, getattr(self._source, "read", None))
 
 
 def checksum(path: Path) -> str:

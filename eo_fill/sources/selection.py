@@ -69,7 +69,13 @@ def select(files: list[File], config: SourceConfig) -> Selection:
         for unread, why in ((shorter, "they are not monthly"), (others, "NEO did not name them"))
         if unread
     ]
-    return Selection(_most_faithful(own, config), notes)
+    offers = _most_faithful(own, config)
+    if doubled := [offer for offer in offers if offer.passed_over]:
+        notes.append(
+            f"{len(doubled)} month(s) of {dataset} have several files, and the most faithful is "
+            f"used, such as {doubled[0].file.location} before {doubled[0].passed_over[0]}."
+        )
+    return Selection(offers, notes)
 
 
 def _most_faithful(files: dict[File, NeoName], config: SourceConfig) -> list[Offer]:

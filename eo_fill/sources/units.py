@@ -1,6 +1,7 @@
 """Units of measure, as UDUNITS understands them."""
 
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -38,10 +39,14 @@ def convertible(old: str, new: str) -> bool:
     return same(old, new) or bool(_parsed(old).is_convertible(_parsed(new)))
 
 
-def convert(values: np.ndarray, old: str, new: str) -> np.ndarray:
+def convert(values: np.ndarray, old: str, new: str, names: Iterable[str | None]) -> np.ndarray:
+    """The quantity's `names` tell a difference, which is the same number in K as in degC."""
     if same(old, new):
         return values
-    return _parsed(old).convert(values.astype(float), _parsed(new)).astype(np.float32)
+    converted = _parsed(old).convert(values.astype(float), _parsed(new))
+    if any(re.search("anomal|difference", name or "", re.IGNORECASE) for name in names):
+        converted -= _parsed(old).convert(0.0, _parsed(new))
+    return converted.astype(np.float32)
 
 
 def _parsed(units: str) -> "Unit":

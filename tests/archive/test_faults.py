@@ -89,6 +89,15 @@ def test_a_disk_that_fills_at_any_write(before, tmp_path, monkeypatch, checkpoin
     assert allowed > 12
 
 
+@pytest.mark.parametrize("renames", [2, 9])
+def test_sigkill_before_there_is_an_archive(before, renames):
+    shutil.rmtree(before / "archive.zarr")
+    killed = subprocess.run([sys.executable, "-c", KILLED, str(renames), SKIP], cwd=before)
+    assert killed.returncode == -signal.SIGKILL
+    stored = ingested(before, "neo", skip=SKIP).cube().dropna("time")
+    np.testing.assert_array_equal(stored, [NEW[month] for month in sorted(NEW)])
+
+
 @pytest.mark.parametrize("renames", [1, 5, 8, 13])
 def test_sigkill(before, renames):
     killed = subprocess.run([sys.executable, "-c", KILLED, str(renames), SKIP], cwd=before)

@@ -211,6 +211,9 @@ SPREADSHEETS = {
     "quoted decimal commas": lambda text: each_cell(text, lambda c: f'"{c.replace(".", ",")}"'),
     "thousands": lambda text: each_cell(text, lambda cell: f'"{grouped(cell)}"'),
     "German thousands": lambda text: each_cell(text, grouped, ";").translate({44: 46, 46: 44}),
+    "marks mixed": lambda text: (
+        text.replace(",", ";").replace("1.5", "1,5").replace(".125", ".1250")
+    ),
     "scientific": lambda text: text.replace("99999.0", "1.00E+05"),
     "emptied cells": lambda text: text.replace("99999.0", ""),
     "padding": lambda text: text.replace("\n", ",,\n") + ",,,,,\n\n",
@@ -223,6 +226,12 @@ SPREADSHEETS = {
 @pytest.mark.parametrize("saved", SPREADSHEETS)
 def test_csv_saved_again_by_a_spreadsheet_reads_the_same(tmp_path, text, saved):
     np.testing.assert_array_equal(read_csv(tmp_path, SPREADSHEETS[saved](text)), VALUES)
+
+
+def test_a_row_whose_marks_for_no_data_were_cleared_is_still_a_row(tmp_path):
+    np.testing.assert_array_equal(
+        read_csv(tmp_path, ",,,\n,1,2,\n"), [[np.nan] * 4, [np.nan, 1, 2, np.nan]]
+    )
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)

@@ -158,6 +158,12 @@ def test_a_declared_change_of_units_is_refused_or_converted(tmp_path):
     np.testing.assert_allclose(converted, xr.concat([FIELD, later], "time"), rtol=1e-6)
 
 
+def test_an_anomaly_is_the_same_number_in_kelvin(tmp_path):
+    anomaly = (FIELD - 280).assign_attrs(units="degC", long_name="Temperature anomaly")
+    anomaly.to_netcdf(tmp_path / "t.nc")
+    np.testing.assert_allclose(ingested(tmp_path, "t.nc", units="K").cube(), anomaly, atol=1e-6)
+
+
 @pytest.mark.parametrize("changed", [FIELD[0] - 273.15, FIELD[0] * 100, FIELD[0] / 1000])
 def test_an_undeclared_change_of_units_is_refused(tmp_path, changed):
     for month, values in zip(MONTHS, FIELD, strict=True):
