@@ -1,7 +1,7 @@
 """The ledger: one JSON file that says what the archive holds. Replacing it is the only commit."""
 
 import json
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -131,16 +131,22 @@ def ledger_path(archive: Path) -> Path:
 def load_ledger(archive: Path) -> Ledger | None:
     path = ledger_path(archive)
     try:
-        content = json.loads(path.read_bytes())
-        if content["format"] > FORMAT:
-            raise EoFillError(
-                f"{archive} has format {content['format']}, and this eo-fill reads up to {FORMAT}. "
-                "Upgrade eo-fill."
-            )
-        return Ledger.model_validate(content)
+        return _parsed(archive, path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (ValueError, KeyError, TypeError) as error:
         raise EoFillError(
             f"{path} is damaged. Restore it from a backup, or move {archive} away and ingest again."
         ) from error
+
+
+@lru_cache(maxsize=2)
+def _parsed(archive: Path, text: bytes) -> Ledger:
+    """Cached, because a worker opens the archive again for each of its tasks."""
+    content = json.loads(text)
+    if content["format"] > FORMAT:
+        raise EoFillError(
+            f"{archive} has format {content['format']}, and this eo-fill reads up to {FORMAT}. "
+            "Upgrade eo-fill."
+        )
+    return Ledger.model_validate(content)

@@ -128,7 +128,11 @@ def name_dates(name: str) -> list[NameDate]:
 
 def without_dates(name: str) -> str:
     """A glob for the files that differ from `name` only in their dates."""
-    spans = [match.span() for match in _DATE.finditer(name.upper())]
-    for start, end in reversed(spans):
-        name = name[:start] + re.sub(r"\d", "[0-9]", name[start:end]) + name[end:]
-    return name
+    matches = list(_DATE.finditer(name.upper()))
+    for match in reversed(matches):
+        pattern = re.sub(r"\d", "[0-9]", name[match.start() : match.end()])
+        if match["month"] and not match["day"] and not match[0].isdigit():
+            # The month may be written with one digit or two.
+            pattern = pattern.removesuffix("[0-9]" * len(match["month"])) + "*[0-9]"
+        name = name[: match.start()] + pattern + name[match.end() :]
+    return re.sub(_MONTH_NAME.pattern, "*", name, flags=re.IGNORECASE) if matches else name

@@ -70,7 +70,7 @@ LAYERS = (
              native_width=1440),
     NeoLayer("MY1DMM_CHLORA", "chlorophyll", "input", "Chlorophyll concentration", "mg m-3",
              "mass_concentration_of_chlorophyll_a_in_sea_water",
-             ColourBar(0.01, 74.3, "log", caveat="it was measured on NEO's 8-day product")),
+             ColourBar(0.01, 74.3, "log", caveat="that range is from NEO's 8-day product")),
     NeoLayer("MYD28M", "sst", "input", "Sea surface temperature", "degC",
              "sea_surface_temperature", ColourBar(-2, 35), (-3, inf)),
     NeoLayer("MODAL2_M_AER_OD", "aod", "output", "Aerosol optical thickness", "1",

@@ -46,6 +46,15 @@ def test_a_mixed_folder_becomes_a_project_that_ingests(tmp_path):
     assert [len(archive.months(name)) for name in ("u_wind", "green", "sst")] == [36, 24, 1]
 
 
+@pytest.mark.parametrize("names", ["t_2001_{0.month}.tif", "t_{0:%B}_2001.tif", "t{0:%Y%m%d}.tif"])
+def test_a_file_a_month_is_one_layer(tmp_path, names):
+    for values in cube(steps=12):
+        write_tiff(tmp_path / names.format(values.time.dt.date.item()), values)
+    init_project(tmp_path / "project.toml", tmp_path)
+    _, archive = ingest_file(tmp_path)
+    assert (archive.layers, len(archive.months("t"))) == (["t"], 12)
+
+
 @needs_real_data
 def test_real_files_are_recognised_and_the_doubtful_one_is_named(tmp_path):
     remarks = "\n".join(init_project(tmp_path / "project.toml", REAL_DATA / "other"))
