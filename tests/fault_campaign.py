@@ -33,7 +33,7 @@ from tests import tiny_project as tiny
 MAX_SMALL_DISK_BYTES = 256 * 2**20
 # A phase's step, and the starts of the progress lines that open and close it.
 PHASES = {
-    "ingest": ("first run", "Ingest", "Ingested"),
+    "ingest": ("first run", "Ingesting", "Ingesting leaf: done"),
     "training": ("first run", "Train", "Filling"),
     "publishing": ("monthly run", "Filling", "Published"),
     "reprocessing": ("campaign", "Train", "Published"),

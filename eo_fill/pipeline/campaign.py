@@ -4,10 +4,8 @@ The caller holds the "campaign" lock throughout. The "run" lock is taken only to
 at the start, and to catch up and switch at the end.
 """
 
-import os
 import shutil
 from dataclasses import dataclass
-from pathlib import Path
 
 from pydantic import TypeAdapter
 
@@ -18,6 +16,7 @@ from eo_fill.files import replacing
 from eo_fill.pipeline import stages
 from eo_fill.pipeline.filling import clear_journal
 from eo_fill.pipeline.job import Job
+from eo_fill.pipeline.snapshots import link_copy
 from eo_fill.pipeline.summary import describe_change, describe_months
 from eo_fill.pipeline.versions import (
     Assignment,
@@ -102,7 +101,7 @@ def _start(job: Job, request: Request, base: Version | None) -> Version:
     discard(project, request.name)
     # A copy would mix old and new values wherever a source has lost a file since.
     if all(map(_leaves_values_alone, data_edits)):
-        _link_copy(project.folder / base.archive, project.folder / own_archive(request.name))
+        link_copy(project.folder / base.archive, project.folder / own_archive(request.name))
     version = Version(
         name=request.name,
         archive=own_archive(request.name) if data_edits else base.archive,
@@ -144,18 +143,6 @@ def _check_request(
         )
 
 
-def _link_copy(archive: Path, copy: Path) -> None:
-    """An archive's files are only ever replaced, so hard links freeze it and take no space."""
-
-    def link(source: str, target: str) -> None:
-        try:
-            os.link(source, target)
-        except OSError:  # not every filesystem has hard links
-            shutil.copy2(source, target)
-
-    shutil.copytree(archive, copy, copy_function=link, ignore=shutil.ignore_patterns("*.lock"))
-
-
 def discard(project: Project, name: str) -> None:
     """Delete a version's record, journal and own archive."""
     shutil.rmtree(version_folder(project, name), ignore_errors=True)
@@ -164,7 +151,7 @@ def discard(project: Project, name: str) -> None:
 
 
 def _settings(job: Job, version: Version) -> Project:
-    """The campaign's own, but a source may be moved or mended while they stay the same."""
+    """The campaign's own, with whatever has changed since that needs no new version."""
     frozen = frozen_settings(job.project, version)
     return frozen if changed_keys(frozen, job.project) else job.project
 

@@ -3,13 +3,15 @@
 import uuid
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
-from distributed import Client, Security, Worker, WorkerPlugin
+from distributed import Client, KilledWorker, Security, Worker, WorkerPlugin
+from distributed.comm import CommClosedError
+from distributed.scheduler import NoWorkerError
 from distributed.versions import VersionMismatchWarning
 
 from eo_fill.config.operations import ComputeConfig
@@ -54,7 +56,18 @@ def open_cluster(config: ComputeConfig, shared_folder: Path) -> Iterator[Cluster
             security = Security(require_encryption=True, **credentials)
             client = stack.enter_context(Client(address, security=security, set_as_default=False))
             resources = {}
-        yield Cluster(client, resources | _gpu_resources(client, config))
+        try:
+            yield Cluster(client, resources | _gpu_resources(client, config))
+        except KilledWorker as error:
+            raise EoFillError(
+                "Several workers died on the same task, most likely for lack of memory. Give each "
+                "more, for instance by lowering compute.workers, and run again to resume."
+            ) from error
+        except (CancelledError, CommClosedError, NoWorkerError) as error:
+            raise EoFillError(
+                "The Dask cluster went away. Finished work is kept: restart the cluster if it is "
+                "your own, and run again."
+            ) from error
 
 
 def _connect(address: str) -> Client:
@@ -111,7 +124,7 @@ def _check_installations(client: Client, address: str, shared_folder: Path) -> N
             )
 
 
-def _gpu_resources(client: Client, config: ComputeConfig) -> dict[str, Any]:
+def _gpu_resources(client: Client, config: ComputeConfig) -> dict[str, float]:
     """Checked first, because Dask holds a task for ever if no worker has what it asks for."""
     workers = client.scheduler_info(n_workers=-1)["workers"]
     declared = [name for name, worker in workers.items() if worker["resources"].get("GPU", 0) >= 1]

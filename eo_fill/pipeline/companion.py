@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from eo_fill.errors import EoFillError
@@ -29,10 +29,13 @@ def companion(title: str, module: str, *arguments: str) -> Iterator[Callable[[],
             stderr=log,
             start_new_session=True,
         )
+        is_up = False
 
         def announcement() -> Any:
+            nonlocal is_up
             assert process.stdout is not None
             if line := process.stdout.readline():
+                is_up = True
                 return json.loads(line)
             log.seek(0)
             last_words = "\n".join(log.read().strip().splitlines()[-3:])
@@ -41,11 +44,11 @@ def companion(title: str, module: str, *arguments: str) -> Iterator[Callable[[],
         try:
             yield announcement
         finally:
-            try:
-                process.communicate(timeout=SHUTDOWN_SECONDS)
-            except subprocess.TimeoutExpired:
+            # This closes its input. One that is still starting is left to finish that and end.
+            with suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=SHUTDOWN_SECONDS if is_up else 0)
+            if is_up:
                 process.kill()
-                process.wait()
 
 
 def announcer() -> Callable[[Any], None]:
@@ -54,7 +57,7 @@ def announcer() -> Callable[[Any], None]:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
     def announce(details: Any) -> None:
-        with os.fdopen(channel, "w") as stream:
+        with suppress(BrokenPipeError), os.fdopen(channel, "w") as stream:
             print(json.dumps(details), file=stream)
 
     return announce

@@ -40,17 +40,18 @@ class Job:
     def __enter__(self) -> "Job":
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._cleanup.close()
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         # HDF5, safetensors and memory maps each report a full disk in words of their own.
         if isinstance(error, Exception) and not isinstance(error, EoFillError):
             free = shutil.disk_usage(self.project.folder).free
             if free < NEARLY_FULL_BYTES:
+                self._cleanup.close()
                 raise EoFillError(
                     f"{self.project.folder}: the disk is full ({free / 1e6:.1f} MB free), which "
                     f"probably caused this: {error}. What was published is intact. Free some "
                     "space, for instance with `eo-fill prune`, and run again."
                 ) from error
+        self._cleanup.__exit__(kind, error, traceback)
 
     def cluster(self) -> "Cluster":
         """Started on first use, so that a run with nothing to compute never imports Dask."""

@@ -10,11 +10,13 @@ from eo_fill.files import digest_of
 from eo_fill.hypergraph.manifest import Roles
 from eo_fill.pipeline.filling import Items, clear_journal, fill_items, plan_items
 from eo_fill.pipeline.job import Job
+from eo_fill.pipeline.snapshots import contradicted_months
 from eo_fill.pipeline.summary import LayerOutcome, describe_months
 from eo_fill.pipeline.versions import (
     FIRST_VERSION,
     Assignment,
     Basis,
+    ChangedSettingsError,
     Version,
     find_basis,
     free_name,
@@ -32,10 +34,27 @@ def begin(job: Job, ignoring: str | None = None) -> Basis:
 
     Work that only needs the archive can pass "model." as `ignoring`, to let those keys differ.
     """
-    basis = find_basis(job.project, current_release(job.store), ignoring)
+    try:
+        basis = find_basis(job.project, current_release(job.store), ignoring)
+    except ChangedSettingsError as change:
+        _accept_moved_sources(job, change)
+        return begin(job, ignoring)
     if basis.note:
         job.summary.notes.append(basis.note)
     return basis
+
+
+def _accept_moved_sources(job: Job, change: ChangedSettingsError) -> None:
+    """A new `source` needs no new version if it gives the values that the archive has."""
+    moved = [key.split(".")[1] for key in change.keys if key.split(".")[2:] == ["source"]]
+    if len(moved) < len(change.keys):
+        raise change
+    archive = Archive(job.project.folder / change.version.archive)
+    for layer, months in contradicted_months(job, archive, moved).items():
+        raise EoFillError(
+            f"{change}\nThe new source of {layer} has other values for {describe_months(months)}."
+        )
+    save_version(job.project, change.version)
 
 
 def ingest(job: Job, settings: Project, archive_path: Path) -> None:

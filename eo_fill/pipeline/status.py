@@ -6,6 +6,7 @@ from eo_fill.archive import Archive
 from eo_fill.config.project import Project
 from eo_fill.errors import EoFillError
 from eo_fill.months import Month
+from eo_fill.pipeline.summary import describe_months
 from eo_fill.pipeline.versions import find_basis, load_versions
 from eo_fill.product import layout
 from eo_fill.product.releases import current_release, read_index
@@ -40,15 +41,18 @@ def project_status(project: Project) -> Status:
     months = archive.span(list(project.layers))
     layers = []
     for name, layer in project.layers.items():
-        published = set()
-        if release and name in release.current.layers:
-            published = {item.month for item in read_index(store, release.current, name).items}
         held = archive.inventory(name, months)
+        published, problems = set(), list(held.problems)
+        if release and name in release.current.layers:
+            index = read_index(store, release.current, name)
+            published = {item.month for item in index.items}
+            if index.pending:
+                problems.append(f"Pending in the product: {describe_months(index.pending)}")
         filled = [month for month in held.absent if month in published]
         absent = [month for month in held.absent if month not in published]
         layers.append(
             LayerStatus(
-                name, layer.role, held.observed, filled, absent, list(held.failed), held.problems
+                name, layer.role, held.observed, filled, absent, list(held.failed), problems
             )
         )
 

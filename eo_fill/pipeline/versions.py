@@ -24,15 +24,7 @@ FIRST_VERSION = "1"
 RECORD_NAME = "version.json"
 SETTINGS_NAME = "project.toml"
 # A layer's keys that may change within a version, since they leave its values' meaning alone.
-SUPPLY_KEYS = {
-    "source",
-    "then",
-    "skip",
-    "wayback",
-    "storage_options",
-    "request_interval",
-    "timeout",
-}
+SUPPLY_KEYS = {"then", "skip", "wayback", "storage_options", "request_interval", "timeout"}
 NAMING_KEYS = {"long_name", "standard_name", "credit"}
 
 
@@ -111,6 +103,19 @@ class Basis:
     @property
     def archive_path(self) -> Path:
         return self.settings.folder / self.archive
+
+
+class ChangedSettingsError(EoFillError):
+    """The project file describes no version, and `keys` set it apart from the current one."""
+
+    def __init__(self, project: Project, version: Version, keys: list[str]) -> None:
+        copy = version_folder(project, version.name) / SETTINGS_NAME
+        super().__init__(
+            f"{project.file}: {', '.join(keys)} changed since version {version.name} was made. "
+            f"Nothing was written. Publish the change with `eo-fill reprocess {project.file.name} "
+            f"--version NEW`, or undo it; that version's settings are in {copy}."
+        )
+        self.version, self.keys = version, keys
 
 
 def version_folder(project: Project, name: str) -> Path:
@@ -200,7 +205,13 @@ def find_basis(project: Project, release: Release | None, ignoring: str | None =
     current = versions.get(release.current.version) if release else None
     if current and current not in described:
         settings = frozen_settings(project, current)
-        note = _explain_difference(project, settings, current, described)
+        keys = changed_keys(settings, project)
+        if not described:
+            raise ChangedSettingsError(project, current, keys)
+        note = (
+            f"{project.file.name} describes version {described[-1].name}, which is not the "
+            f"current one. Version {current.name} keeps its own {', '.join(keys)}."
+        )
     if current and has_models(current):
         return Basis(settings, current, current.archive, note)
 
@@ -211,20 +222,3 @@ def find_basis(project: Project, release: Release | None, ignoring: str | None =
             return Basis(project, version, version.archive)
     archive = current.archive if current else project.archive_path.name
     return Basis(settings, None, archive, note)
-
-
-def _explain_difference(
-    project: Project, frozen: Project, current: Version, described: list[Version]
-) -> str:
-    keys = ", ".join(changed_keys(frozen, project))
-    if not described:
-        copy = version_folder(project, current.name) / SETTINGS_NAME
-        raise EoFillError(
-            f"{project.file}: {keys} changed since version {current.name} was made. Nothing was "
-            f"written. Publish the change with `eo-fill reprocess {project.file.name} --version "
-            f"NEW`, or undo it; that version's settings are in {copy}."
-        )
-    return (
-        f"{project.file.name} describes version {described[-1].name}, which is not the current "
-        f"one. Version {current.name} keeps its own {keys}."
-    )

@@ -97,6 +97,7 @@ def test_a_failed_month_stays_pending_while_the_rest_is_published(
     assert list(tiny.data_files(published))[-2:] == ["2003-12", "2004-02"]
     assert tiny.collection(published).extra_fields["eo_fill:pending"] == ["2004-01"]
     assert status_of(published, layer).failed == ["2004-01"]
+    assert "Pending in the product: 2004-01" in status_of(published, "leaf").problems
     assert "The run failed" in latest_artifact(prefect_url)
 
     tiny.deliver(published, layer, "2004-01")
@@ -149,10 +150,17 @@ def test_changed_settings_are_refused_before_anything_is_written(flows, publishe
     assert tiny.checksums(published.parent) == before
 
 
-def test_a_source_may_move(flows, published):
+def test_a_source_may_move_but_not_turn_into_other_data(flows, published):
     (published.parent / "rain").rename(published.parent / "moved")
     tiny.edit(published, 'source = "rain"', 'source = "moved"')
     assert not flows.run(published).released
+
+    archive = tiny.checksums(published.parent / "archive.zarr")
+    tiny.deliver(published, "rain", "2002-01", "2004-01", change=lambda values: values + 1)
+    tiny.edit(published, 'source = "moved"', 'source = "rain"')
+    with pytest.raises(EoFillError, match=r"(?s)reprocess.*other values for 2002-01 to 2003-12"):
+        flows.run(published)
+    assert tiny.checksums(published.parent / "archive.zarr") == archive
 
 
 def test_a_lost_asset_is_made_again(flows, published):

@@ -1,4 +1,5 @@
 import os
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
@@ -9,9 +10,11 @@ import pytest
 from distributed import Client
 
 from eo_fill.config.operations import ComputeConfig
+from eo_fill.config.project import load_project
 from eo_fill.errors import EoFillError
 from eo_fill.pipeline import cluster as cluster_module
 from eo_fill.pipeline.cluster import open_cluster
+from eo_fill.pipeline.job import Job
 from eo_fill.pipeline.local_cluster import KEEP_FREED_MEMORY, worker_options
 from tests import servers
 from tests import tiny_project as tiny
@@ -131,3 +134,14 @@ def test_killing_a_gpu_worker_mid_run_costs_only_its_task(
         assert killing.result()["GPU"] == 1
         assert len(client.nthreads()) == 1
     assert not tiny.differing_months(tiny.published_values(published), tiny.published_values(file))
+
+
+def test_losing_the_scheduler_is_one_message(tmp_path):
+    def kill_own_scheduler():
+        # A local worker's parent is the process that holds the scheduler.
+        os.kill(os.getppid(), signal.SIGKILL)
+        signal.pause()
+
+    project = load_project(tiny.write_tiny_project(tmp_path, "[compute]\nworkers = 1"))
+    with pytest.raises(EoFillError, match="The Dask cluster went away"), Job(project) as job:
+        list(job.compute(kill_own_scheduler, [()]))
