@@ -27,7 +27,7 @@ class Source(Protocol):
     def files(self) -> list[File]: ...
 
     def fetch(self, file: File, scratch: Path) -> Path:
-        """The file on this machine. A download goes into `scratch`, a folder for it alone."""
+        """The file on this machine. A download makes the folder `scratch`, and goes into it."""
 
 
 def public(source: str) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 import tempfile
+import uuid
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -34,7 +35,7 @@ _DECODING_KEYS = {
 
 @dataclass
 class Session:
-    """What the sources of one run share: listings, connections and a folder for downloads."""
+    """What the sources of one run share: listings, connections and what to tidy up at its end."""
 
     base: Path
     stack: ExitStack
@@ -45,10 +46,6 @@ class Session:
         from eo_fill.sources.hosts import Hosts
 
         return self.stack.enter_context(Hosts())
-
-    @cached_property
-    def scratch(self) -> Path:
-        return Path(self.stack.enter_context(tempfile.TemporaryDirectory(prefix="eo-fill-")))
 
 
 class Feed:
@@ -61,8 +58,7 @@ class Feed:
         self.is_remote = "://" in self.config.source
         self._session = session
         self._source = _source(self.config, session)
-        self._scratch = session.scratch
-        self._kept: dict[File, Path] = {}
+        self._kept: dict[File, tuple[Path, Path]] = {}
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -83,15 +79,16 @@ class Feed:
     @contextmanager
     def fetched(self, offer: Offer, keep: bool = False) -> Iterator[Path]:
         """The offer's file on this machine. With `keep`, a download also serves the next call."""
-        folder = self._scratch / hashlib.sha256(f"{id(self)}{offer.file}".encode()).hexdigest()
-        try:
-            path = self._kept.pop(offer.file, None) or self._source.fetch(offer.file, folder)
+        folder = Path(tempfile.gettempdir(), f"eo-fill-{uuid.uuid4().hex}")
+        folder, path = self._kept.pop(offer.file, (folder, None))
+        with ExitStack() as now:
+            (self._session.stack if keep else now).callback(
+                shutil.rmtree, folder, ignore_errors=True
+            )
+            path = path or self._source.fetch(offer.file, folder)
             if keep:
-                self._kept[offer.file] = path
+                self._kept[offer.file] = folder, path
             yield path
-        finally:
-            if offer.file not in self._kept:
-                shutil.rmtree(folder, ignore_errors=True)
 
     def maps(self, offer: Offer, path: Path) -> Generator["Map", None, None]:
         from eo_fill.sources.decode import decode

@@ -94,7 +94,7 @@ class Hosts:
             raise EoFillError(f"{cause}. {_NEXT_RUN}")
 
     def download(self, url: httpx.URL, config: SourceConfig, folder: Path) -> Path:
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(mode=0o700)
         path = folder / "download"
 
         def save(response: httpx.Response) -> Path:

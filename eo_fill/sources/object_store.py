@@ -52,6 +52,7 @@ class FsspecSource:
     def fetch(self, file: File, scratch: Path) -> Path:
         members = self._listed[file.address]
         base.check_download(sum(info["size"] for info in members.values()), base.MAX_DOWNLOAD_BYTES)
+        scratch.mkdir(mode=0o700)
         download = scratch / "download"
         for path, details in members.items():
             inner = PurePosixPath(path).relative_to(file.address)
