@@ -2,10 +2,15 @@
 
 import hashlib
 import json
+import os
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+NETCDF_LOCK = threading.RLock()
+"""Held around all NetCDF input and output, since the library is not thread-safe."""
 
 
 @contextmanager
@@ -15,9 +20,16 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield partial
+        flush(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def flush(path: Path) -> None:
+    """Put a file on the disk, so that a power cut cannot keep its name and lose its content."""
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
 
 
 def digest_of(*parts: object) -> str:

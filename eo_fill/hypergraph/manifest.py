@@ -1,9 +1,11 @@
 """A model's description. Reading it imports no torch, so that planning a run is quick."""
 
+import json
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+import numpy as np
+from pydantic import BaseModel
 
 from eo_fill.errors import EoFillError
 from eo_fill.months import Month
@@ -87,6 +89,33 @@ class Manifest(BaseModel):
     def load(cls, folder: Path) -> "Manifest":
         path = folder / MANIFEST_NAME
         try:
-            return cls.model_validate_json(path.read_bytes())
-        except (OSError, ValidationError) as error:
-            raise EoFillError(f"{path} is missing or damaged. Train the model again.") from error
+            content = json.loads(path.read_bytes())
+            if content["format_version"] > FORMAT_VERSION:
+                raise EoFillError(f"{path} was written by a newer eo-fill. Upgrade to use it.")
+            return cls.model_validate(content)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise EoFillError(
+                f"{path} is missing or damaged. Restore it, or train a new model with "
+                "`eo-fill reprocess`."
+            ) from error
+
+
+def validation_folder(model: Path, layer: str) -> Path:
+    return model / f"validation.{layer}"
+
+
+def save_validation_maps(folder: Path, layer: str, skill: np.ndarray, errors: np.ndarray) -> None:
+    place = validation_folder(folder, layer)
+    place.mkdir(parents=True, exist_ok=True)
+    np.save(place / "skill.npy", skill)
+    np.save(place / "errors.npy", errors)
+
+
+def load_skill_map(folder: Path, layer: str) -> np.ndarray:
+    """Validation mean squared error over climatology's, per cell; NaN where not validated."""
+    return np.load(validation_folder(folder, layer) / "skill.npy")
+
+
+def load_validation_errors(folder: Path, layer: str) -> np.ndarray:
+    """(month, lat, lon) errors over the interval's half-width, thinned to at most 180 columns."""
+    return np.load(validation_folder(folder, layer) / "errors.npy")

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 
 class Flag(IntEnum):
-    """Where a cell's value came from. Where several apply, the highest is given."""
+    """Where a cell's value came from."""
 
     OBSERVED = 0
     LINK = 1
