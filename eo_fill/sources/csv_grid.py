@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from eo_fill.config.layers import MAX_MAP_CELLS
 from eo_fill.errors import EoFillError
@@ -63,8 +64,10 @@ def _separators(content: bytes) -> int:
 
 
 def _table(content: bytes) -> np.ndarray:
-    if content[:1].isdigit() or content.startswith(b"-"):
-        # NEO's own layout, read several times faster than a spreadsheet's can be.
+    with suppress(ValueError):
+        return _neo_table(content)
+    if re.match(rb"-?\d", content):
+        # Plain numbers of any length, which are too many to tidy one by one.
         with suppress(ValueError):
             return np.loadtxt(io.BytesIO(content), np.float32, None, ",", ndmin=2)
     if max(content.count(b"\n"), content.count(b"\r")) > MAX_LINES:
@@ -73,6 +76,26 @@ def _table(content: bytes) -> np.ndarray:
         return _spreadsheet_table(content.decode("utf-8-sig").splitlines())
     except UnicodeDecodeError as error:
         raise EoFillError('it is not UTF-8 text. Save it as "CSV UTF-8".') from error
+
+
+def _neo_table(content: bytes) -> np.ndarray:
+    """NEO's own layout; ValueError for any other.
+
+    Its millions of cells hold at most 256 different numbers, of at most 8 characters. So each cell
+    is taken as one 64-bit word, and only the different words are parsed. Unlike numpy.loadtxt,
+    this leaves the GIL free for other files.
+    """
+    characters = np.frombuffer(content, np.uint8)
+    ends = np.flatnonzero(characters <= ord(","))
+    width = content.count(b",", 0, content.index(b"\n")) + 1
+    row_ends = np.frombuffer(b"," * (width - 1) + b"\n", np.uint8)
+    lengths = np.diff(ends, prepend=-1) - 1
+    in_rows = (characters[ends].reshape(-1, width) == row_ends).all() and content.endswith(b"\n")
+    if not in_rows or lengths.max() > 8:
+        raise ValueError
+    eight_before = np.ndarray(len(content), "<u8", bytes(8) + content, strides=1)
+    codes, words = pd.factorize(eight_before[ends] >> (64 - 8 * lengths).view(np.uint64))
+    return words.astype("<u8").view("S8").astype(np.float32)[codes].reshape(-1, width)
 
 
 def _spreadsheet_table(lines: list[str]) -> np.ndarray:
