@@ -225,3 +225,16 @@ def test_a_project_needs_no_input(flows, tmp_path):
     (tmp_path / "leaf" / "leaf_2002-06.nc").unlink()
     assert flows.run(file).layers["leaf"].filled == ["2002-06"]
     assert np.isfinite(tiny.published_values(file)["2002-06"]).all()
+
+
+def test_a_full_disk_is_named_whichever_library_trips_over_it(flows, published, monkeypatch):
+    def fail(*arguments):
+        raise RuntimeError("NetCDF: HDF error")
+
+    usage = shutil.disk_usage(published)._replace(free=4096)
+    monkeypatch.setattr(flows, "publish_task", fail)
+    with pytest.raises(RuntimeError):
+        flows.run(published)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    with pytest.raises(EoFillError, match=r"the disk is full.*HDF error.*eo-fill prune"):
+        flows.run(published)
