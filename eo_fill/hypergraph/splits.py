@@ -44,7 +44,9 @@ def check_trainable(record: Record, roles: Roles, config: ModelConfig) -> None:
         shared = len(labelled.intersection(months))
         if shared < FEWEST_SHARED:
             held = f"{months[0]} to {months[-1]}" if months else "no observed months"
-            overlap = f"overlaps the outputs in only {shared} months" if shared else "overlaps no output"
+            overlap = (
+                f"overlaps the outputs in only {shared} months" if shared else "overlaps no output"
+            )
             raise EoFillError(
                 f"The input layers.{layer} ({held}) {overlap} ({min(labelled)} to "
                 f"{max(labelled)}), so nothing can be learned from it. Give it at least "
@@ -75,6 +77,12 @@ def plan_split(record: Record, roles: Roles) -> Split:
         for block in _spread_blocks(free, wanted // TUNING_BLOCK):
             if len(tuning.intersection(months)) < wanted:
                 tuning |= _first_affordable(iter([block]), check | tuning, labelled)
+    for layer, months in labelled.items():
+        if check.isdisjoint(months):
+            raise EoFillError(
+                f"No month of layers.{layer} can be held out for validation without taking over "
+                "half of another output's record. Fill it in a project of its own."
+            )
     return Split(frozenset(tuning), frozenset(check))
 
 

@@ -1,0 +1,75 @@
+"""A layer's fill before any of its own observations are used."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from eo_fill.hypergraph.graph import Graph
+from eo_fill.hypergraph.keys import REACH
+from eo_fill.hypergraph.layers import observations
+from eo_fill.hypergraph.parts import Part
+from eo_fill.hypergraph.trust import blend
+from eo_fill.months import from_ordinal
+from eo_fill.record import Record
+
+
+class Background:
+    """The published node, shrunk towards climatology where it or its inputs are lacking."""
+
+    def __init__(self, graph: Graph, record: Record, layer: str, part: Part) -> None:
+        self.graph, self.record, self.layer, self.part = graph, record, layer, part
+        self.output = graph.output(layer)
+        self.observed = lru_cache(2 * REACH + 2)(observations(record, layer))
+        self.anomaly = lru_cache(2 * REACH + 2)(self._anomaly)
+        self._optimism = part.cube("optimism")
+
+    def is_observed(self, layer: str, month: int) -> bool:
+        return self.record.digest(layer, from_ordinal(month)) is not None
+
+    def missing_inputs(self, month: int) -> list[str]:
+        return [name for name in self.part.meta["predictors"] if not self.is_observed(name, month)]
+
+    def trust(self, month: int) -> np.ndarray:
+        missing = self.missing_inputs(month)
+        if len(missing) == len(self.part.meta["predictors"]):
+            return np.zeros(self.graph.layout.shape, np.float32)
+        shares = [self.part.meta["without"][name]["share"] for name in missing]
+        return self.part["trust_link"] * np.float32(np.prod(shares))
+
+    def spread(self, month: int) -> np.ndarray:
+        """The standard deviation of the error, given the inputs that this month has."""
+        growth = 1 + sum(
+            self.part.meta["without"][name]["growth"] for name in self.missing_inputs(month)
+        )
+        ceiling = self.part["spread_without_inputs"]
+        factor = np.where(self.trust(month) > 0, np.minimum(np.sqrt(growth), ceiling), ceiling)
+        return (self.part["spread"][month % 12] * factor).astype(np.float32)
+
+    def _anomaly(self, month: int) -> np.ndarray:
+        trust = self.trust(month)
+        link = seasonal = np.zeros(self.graph.layout.shape, np.float32)
+        if trust.any():
+            (link,) = self.graph.maps(self.part.meta["node"], [month])
+        if trust[self.output.domain].min() < 1:
+            (seasonal,) = self.graph.maps(f"seasonal.{self.layer}", [month])
+        return blend(seasonal * self.part["trust_seasonal"], link, trust)
+
+    def values(self, month: int) -> np.ndarray:
+        return self.bounded(self.output.physical(month, self.anomaly(month)))
+
+    def bounded(self, values: np.ndarray) -> np.ndarray:
+        floor, ceiling = self.part.meta["floor"], self.part.meta["ceiling"]
+        lowest, highest = (
+            -np.inf if floor is None else floor,
+            np.inf if ceiling is None else ceiling,
+        )
+        return values.astype(np.float32).clip(lowest, highest)
+
+    def residual(self, month: int) -> np.ndarray:
+        """Observed less expected, in spreads, as if the model had not trained on this month."""
+        if not self.is_observed(self.layer, month):
+            return np.full(self.graph.layout.shape, np.nan, np.float32)
+        error = self.output.scaled(month, self.observed(month)) - self.anomaly(month)
+        scaled = (error + np.nan_to_num(self._optimism(month))) / self.spread(month)
+        # A cell that never varied in training has next to no scale, and must not swamp the rest.
+        return scaled.clip(-8, 8)

@@ -1,0 +1,181 @@
+"""Training one link on observations and, after the first iteration, on pseudolabels too."""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from eo_fill.hypergraph import devices
+from eo_fill.hypergraph.graph import Graph
+from eo_fill.hypergraph.parts import Part
+from eo_fill.hypergraph.patches import Cube, Patch
+from eo_fill.hypergraph.settings import Network, Schedule
+from eo_fill.hypergraph.topology import Link
+from eo_fill.hypergraph.unet import UNet
+
+BATCH_CELLS = 8192
+WHOLE_MAPS = 4
+STEADY_EPOCHS = 10
+PATIENCE = 5
+VALIDATION_CELLS = 400_000
+
+
+class Examples:
+    """Batches for one link: what it sees, what it should add to its skip, and cell weights."""
+
+    def __init__(self, graph: Graph, link: Link, schedule: Schedule, seed: int) -> None:
+        self.graph, self.link, self.schedule = graph, link, schedule
+        self.random = np.random.default_rng(seed)
+        self.outputs = [graph.output(target) for target in link.targets]
+        self.domain = np.any([output.domain for output in self.outputs], axis=0)
+        self.centres = np.flatnonzero(self.domain)
+        self.pseudolabels: dict[str, Cube] = {}
+        taught: set[int] = set()
+        for target in link.targets:
+            if part := graph.parts.get(f"pseudolabels.{target}"):
+                self.pseudolabels[target] = part.cube("cache_prediction")
+                taught.update(part["cache_prediction_months"].tolist())
+        labelled = {month for output in self.outputs for month in output.months}
+        self.months = sorted(labelled | taught)
+        self.queue: list[int] = []
+
+        height, width = graph.layout.shape
+        self.side = schedule.crop or max(height, width)
+        window = min(self.side, height) * min(self.side, width)
+        self.batch = min(max(4, BATCH_CELLS // window), 32) if schedule.crop else WHOLE_MAPS
+        windows_a_month = max(1, len(self.centres) / window)
+        self.steps_an_epoch = math.ceil(len(self.months) * windows_a_month / self.batch)
+
+    def steps(self) -> int:
+        fewest, most = self.schedule.step_limits or (1, math.inf)
+        return int(min(max(self.schedule.epochs * self.steps_an_epoch, fewest), most))
+
+    def draw(self) -> tuple[Tensor, Tensor, Tensor]:
+        while len(self.queue) < self.batch:
+            self.queue += self.random.permutation(self.months).tolist()
+        months, self.queue = self.queue[: self.batch], self.queue[self.batch :]
+        layout = self.graph.layout
+        if self.schedule.crop:
+            centres = self.random.choice(self.centres, self.batch)
+            patch = layout.windows(np.array(months), centres, self.side)
+        else:
+            patch = layout.whole(months)
+        present = None
+        if self.schedule.input_dropout:
+            chance = self.random.random((len(self.link.inputs), self.batch, 1, 1))
+            present = torch.from_numpy(chance >= self.schedule.input_dropout)
+        labels = [self._labels(target, patch) for target in self.link.targets]
+        return self.example(patch, labels, present)
+
+    def _labels(self, target: str, patch: Patch) -> Tensor:
+        observed = patch.read(self.graph.output(target).labels)
+        if target not in self.pseudolabels:
+            return observed
+        return torch.where(observed.isfinite(), observed, patch.read(self.pseudolabels[target]))
+
+    def example(
+        self, patch: Patch, labels: Sequence[Tensor], present: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        wanted = torch.stack(
+            [
+                output.encode(patch, label) - self.graph.skip(self.link, target, patch)
+                for target, output, label in zip(
+                    self.link.targets, self.outputs, labels, strict=True
+                )
+            ],
+            dim=1,
+        )
+        weights = torch.stack([patch.take(output.loss_weights) for output in self.outputs], dim=1)
+        channels = self.graph.channels(self.link, patch, present)
+        on = devices.device()
+        return channels.to(on), wanted.nan_to_num().to(on), (weights * wanted.isfinite()).to(on)
+
+    def validation(self) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """The tuning months, where the link's outputs have any."""
+        parts = [self.graph.parts[f"tuning.{target}"] for target in self.link.targets]
+        months = sorted({month for part in parts for month in part["cache_labels_months"].tolist()})
+        cubes = [part.cube("cache_labels") for part in parts]
+        patches = self.graph.layout.sample(months, self.domain, VALIDATION_CELLS)
+        return [self.example(patch, [patch.read(cube) for cube in cubes]) for patch in patches]
+
+
+def masked_loss(predicted: Tensor, wanted: Tensor, weights: Tensor) -> Tensor:
+    return ((predicted - wanted).square() * weights).sum() / weights.sum().clamp(min=1e-6)
+
+
+class Plateau:
+    """After ten epochs, halve the rate whenever five bring no improvement. Keeps the best."""
+
+    def __init__(self, optimiser: torch.optim.Optimizer) -> None:
+        self.optimiser = optimiser
+        self.epochs = self.stalled = 0
+        self.lowest = math.inf
+
+    def improved(self, loss: float) -> bool:
+        self.epochs += 1
+        if loss < self.lowest:
+            self.lowest, self.stalled = loss, 0
+            return True
+        self.stalled += self.epochs > STEADY_EPOCHS
+        if self.stalled == PATIENCE:
+            self.stalled = 0
+            self.optimiser.param_groups[0]["lr"] /= 2
+        return False
+
+
+def train_link(
+    part: Part, graph: Graph, link: Link, network: Network, schedule: Schedule, seed: int
+) -> None:
+    """Starts from the part named "start", where the graph has one."""
+    examples = Examples(graph, link, schedule, seed)
+    channels = examples.draw()[0].shape[1]
+    torch.manual_seed(seed)
+    model = UNet(channels, len(link.targets), network)
+    if "start" in graph.parts:
+        devices.load_weights(graph.parts["start"], model)
+    devices.place(model)
+    optimiser = torch.optim.AdamW(
+        model.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
+    )
+    scaler = torch.amp.GradScaler(enabled=devices.training_precision() == torch.float16)
+    steps = examples.steps()
+    plateau, best = Plateau(optimiser), None
+    validation = examples.validation() if schedule.plateau else []
+    for step in range(1, steps + 1):
+        if not schedule.plateau:
+            optimiser.param_groups[0]["lr"] = schedule.learning_rate * _one_cycle(
+                step / (steps + 1)
+            )
+        seen, wanted, weights = examples.draw()
+        with devices.mixed_precision():
+            predicted = model(seen)
+        optimiser.zero_grad()
+        scaler.scale(masked_loss(predicted, wanted, weights)).backward()
+        scaler.step(optimiser)
+        scaler.update()
+        epoch_ends = step % examples.steps_an_epoch == 0 or step == steps
+        if validation and epoch_ends and plateau.improved(_validation_loss(model, validation)):
+            best = copy.deepcopy(model)
+    devices.save_weights(part, best or model)
+    part.describe(link=asdict(link), network=asdict(network), channels=channels)
+
+
+def _one_cycle(progress: float) -> float:
+    rise = 0.3
+    phase = progress / rise if progress < rise else (1 - progress) / (1 - rise)
+    return math.sin(phase * math.pi / 2) ** 2
+
+
+def _validation_loss(model: nn.Module, batches: Sequence[tuple[Tensor, Tensor, Tensor]]) -> float:
+    model.eval()
+    with torch.no_grad(), devices.mixed_precision():
+        total = sum(
+            float(masked_loss(model(seen), wanted, weights) * weights.sum())
+            for seen, wanted, weights in batches
+        )
+    model.train()
+    return total

@@ -1,0 +1,113 @@
+"""The steps of training. Each writes one part, given the graph of the parts that it needs."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import numpy as np
+import torch
+
+from eo_fill.hypergraph import layers, trees
+from eo_fill.hypergraph.ensembles import fit_ensemble
+from eo_fill.hypergraph.graph import Graph
+from eo_fill.hypergraph.parts import Part, to_half
+from eo_fill.hypergraph.patches import Patch
+from eo_fill.hypergraph.regression import fit_regression
+from eo_fill.hypergraph.settings import EnsembleKind
+from eo_fill.hypergraph.topology import Link, kind_of, output_of
+from eo_fill.record import Record
+
+SAMPLE_CELLS = 500_000
+
+# On anomalies, the candidates that build on the regression start with open gates and the rest
+# nearly shut: a few held-out months are too little to learn that from nothing.
+OPEN_GATES = {"regression": 0.0, "trees": 0.5, "AH": -0.5, "CH": -0.5}
+SHUT_GATE = -4.0
+RESTRAINT = 0.05
+
+
+def prepare_input(part: Part, graph: Graph, record: Record, layer: str, months: list[int]) -> None:
+    layers.prepare_input(part, graph.layout, layers.observations(record, layer), months)
+
+
+def prepare_output(part: Part, graph: Graph, record: Record, layer: str, months: list[int]) -> None:
+    layers.prepare_output(part, graph.layout, layers.observations(record, layer), months)
+
+
+def cache_labels(part: Part, graph: Graph, record: Record, layer: str, months: list[int]) -> None:
+    """Held-out observations, scaled as the training months were."""
+    output, observed = graph.output(layer), layers.observations(record, layer)
+    labels = part.allocate_cube("cache_labels", months, graph.layout.shape)
+    for index, month in enumerate(months):
+        labels[index] = to_half(output.scaled(month, observed(month)))
+
+
+def cache_node(part: Part, graph: Graph, node: str, months: list[int]) -> None:
+    maps = part.allocate_cube("cache_prediction", months, graph.layout.shape)
+    for index, values in enumerate(graph.maps(node, months)):
+        maps[index] = to_half(values)
+
+
+def regress(part: Part, graph: Graph, node: str, seed: int) -> None:
+    fit_regression(part, graph.output(output_of(node)), graph.regressed_inputs(node), seed)
+
+
+def grow_trees(part: Part, graph: Graph, link: Link, seed: int) -> None:
+    (target,) = link.targets
+    output = graph.output(target)
+    batches = [
+        (
+            graph.channels(link, patch),
+            patch.read(output.labels) - graph.skip(link, target, patch),
+            patch.take(output.importance),
+        )
+        for patch in graph.layout.sample(output.months, output.domain, SAMPLE_CELLS)
+    ]
+    channels, wanted, weights = map(torch.cat, zip(*batches, strict=True))
+    trees.fit_booster(part, trees.TREES, channels, wanted, weights, seed)
+    part.describe(link=asdict(link))
+
+
+def _labelled_sample(graph: Graph, layer: str) -> list[tuple[Patch, torch.Tensor]]:
+    """Windows of the part named "labels", with its values."""
+    part = graph.parts["labels"]
+    months, cube = part["cache_labels_months"].tolist(), part.cube("cache_labels")
+    patches = graph.layout.sample(months, graph.output(layer).domain, SAMPLE_CELLS)
+    return [(patch, patch.read(cube)) for patch in patches]
+
+
+def fit_teacher(
+    part: Part, graph: Graph, candidates: Sequence[str], kind: EnsembleKind, seed: int
+) -> None:
+    layer = output_of(candidates[0])
+    output = graph.output(layer)
+    batches = [
+        (
+            torch.stack(graph.encoded(candidates, patch), 1),
+            output.encode(patch, labels),
+            patch.take(output.loss_weights),
+        )
+        for patch, labels in _labelled_sample(graph, layer)
+    ]
+    stacked, wanted, weights = map(torch.cat, zip(*batches, strict=True))
+    gates, restraint = [0.0] * len(candidates), 0.0
+    if graph.layout.anomalies:
+        gates = [OPEN_GATES.get(kind_of(node), SHUT_GATE) for node in candidates]
+        restraint = RESTRAINT / len(graph.parts["labels"]["cache_labels_months"])
+    learned = fit_ensemble(part, kind, stacked, wanted, weights, gates, restraint, seed)
+    part.describe(candidates=list(candidates), ensemble=kind, weights=learned)
+
+
+def score_nodes(part: Part, graph: Graph, nodes: Sequence[str]) -> None:
+    """Each node's area-weighted squared error over the climatology's."""
+    layer = output_of(nodes[0])
+    output = graph.output(layer)
+    weight_map = graph.layout.area * (output.scale / output.scale.mean()) ** 2
+    totals, reference = np.zeros(len(nodes)), 1e-30
+    for patch, labels in _labelled_sample(graph, layer):
+        weights = patch.without_halo(patch.take(weight_map) * labels.isfinite())
+        truth = patch.without_halo(labels).nan_to_num()
+        reference += float((weights * truth**2).sum())
+        for index, node in enumerate(nodes):
+            error = patch.without_halo(graph.predict(node, patch)) - truth
+            totals[index] += float((weights * error**2).sum())
+    part.describe(errors=dict(zip(nodes, (totals / reference).tolist(), strict=True)))

@@ -1,0 +1,59 @@
+"""XGBoost models over the channels of a cell: a cheap candidate, and two of the ensembles."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from eo_fill.hypergraph.parts import Part
+
+TREES = {
+    "max_depth": 5,
+    "eta": 0.08,
+    "subsample": 0.6,
+    "colsample_bytree": 0.6,
+    "min_child_weight": 50,
+    "max_bin": 64,
+}
+LINEAR = {"booster": "gblinear", "updater": "coord_descent", "lambda": 1e-4}
+ROUNDS = 100
+MOST_ROWS = 100_000
+
+
+def fit_booster(
+    part: Part,
+    parameters: Mapping[str, object],
+    channels: Tensor,
+    target: Tensor,
+    weights: Tensor,
+    seed: int,
+) -> None:
+    """Learn `target` (batch, lat, lon) from (batch, channel, lat, lon) where it has weight."""
+    import xgboost
+
+    usable = (weights > 0) & target.isfinite()
+    rows = torch.randperm(int(usable.sum()), generator=torch.Generator().manual_seed(seed))
+    features, labels, weight = (
+        tensor[usable][rows[:MOST_ROWS]].numpy()
+        for tensor in (channels.movedim(1, -1), target, weights)
+    )
+    threads = torch.get_num_threads()
+    data = xgboost.DMatrix(features, labels, weight=weight, nthread=threads)
+    settings = {**parameters, "base_score": 0, "seed": seed, "nthread": threads, "verbosity": 0}
+    booster = xgboost.train(settings, data, ROUNDS)
+    (part.folder / "booster.ubj").write_bytes(booster.save_raw("ubj"))
+
+
+class Booster:
+    def __init__(self, part: Part) -> None:
+        import xgboost
+
+        self._matrix = xgboost.DMatrix
+        self._booster = xgboost.Booster(
+            {"nthread": torch.get_num_threads()}, model_file=part.folder / "booster.ubj"
+        )
+
+    def __call__(self, channels: Tensor) -> Tensor:
+        cells = channels.movedim(1, -1)
+        values = self._booster.predict(self._matrix(cells.flatten(0, -2).numpy()))
+        return torch.from_numpy(values).reshape(cells.shape[:-1])

@@ -1,0 +1,244 @@
+"""The order of training: links, teachers, pseudolabels, students, and what depends on what."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from eo_fill.files import digest_of
+from eo_fill.hypergraph import steps
+from eo_fill.hypergraph.link_training import train_link
+from eo_fill.hypergraph.manifest import Roles
+from eo_fill.hypergraph.parts import Part
+from eo_fill.hypergraph.patches import Layout
+from eo_fill.hypergraph.settings import EnsembleKind, Network, Settings
+from eo_fill.hypergraph.splits import Split
+from eo_fill.hypergraph.topology import (
+    CHEAP_KINDS,
+    LINK_KINDS,
+    Link,
+    links_into,
+    output_of,
+)
+from eo_fill.months import Month, ordinal
+from eo_fill.pipeline.workshop import Parts, Reading, Step, Workshop
+from eo_fill.record import Record
+
+
+def layout_of(record: Record, roles: Roles, settings: Settings) -> Layout:
+    months = [month for layer in [*roles.inputs, *roles.outputs] for month in record.months(layer)]
+    return Layout(
+        inputs=roles.inputs,
+        outputs=roles.outputs,
+        lat=record.lat.tolist(),
+        lon=record.lon.tolist(),
+        first=ordinal(min(months)),
+        last=ordinal(max(months)),
+        anomalies=settings.anomalies,
+    )
+
+
+class Curriculum:
+    """Each method submits work and returns its folders; `workshop.finish` waits for it."""
+
+    def __init__(
+        self,
+        workshop: Workshop,
+        record: Record,
+        settings: Settings,
+        split: Split,
+        unseen: Collection[Month] = (),
+    ) -> None:
+        """`unseen` months get no pseudolabels."""
+        self.workshop, self.record, self.settings, self.split = workshop, record, settings, split
+        self.unseen = frozenset(unseen)
+        self.layout = workshop.layout
+        self.inputs, self.outputs = self.layout.inputs, self.layout.outputs
+        self.links = {name: links_into(name, self.inputs, self.outputs) for name in self.outputs}
+
+    def seed(self, *purpose: object) -> int:
+        return int(digest_of(self.settings.seed, *purpose)[:7], 16)
+
+    def _read(self, step: Step, needs: Parts, layer: str, months: Iterable[Month]) -> Path:
+        ordered = sorted(months)
+        reading = Reading(self.record, [self.record.digest(layer, month) for month in ordered])
+        numbers = [ordinal(month) for month in ordered]
+        return self.workshop.make(step, needs, record=reading, layer=layer, months=numbers)
+
+    def labels(self, parts: Parts, layer: str, months: Collection[Month]) -> Path:
+        """Those of the layer's observations, for scoring or fitting on."""
+        own = set(self.record.months(layer))
+        # A short record beside others may have no room for tuning months of its own.
+        chosen = own.intersection(months) or own & self.split.check
+        needs = {f"output.{layer}": parts[f"output.{layer}"]}
+        return self._read(steps.cache_labels, needs, layer, chosen)
+
+    def foundation(self, held_out: Collection[Month]) -> Parts:
+        """Normals and the regressions, from all but the held-out months."""
+        inputs = {
+            f"input.{name}": self._read(steps.prepare_input, {}, name, self.record.months(name))
+            for name in self.inputs
+        }
+        parts = dict(inputs)
+        for name in self.outputs:
+            months = set(self.record.months(name)).difference(held_out)
+            own = {f"output.{name}": self._read(steps.prepare_output, {}, name, months)}
+            parts |= own | self._regress(f"seasonal.{name}", own)
+            if self.inputs and self.settings.anomalies:
+                parts |= self._regress(f"regression.{name}", own | inputs)
+        return parts
+
+    def _regress(self, node: str, needs: Parts) -> Parts:
+        return {node: self.workshop.make(steps.regress, needs, node=node, seed=self.seed(node))}
+
+    def needs_of(self, link: Link, parts: Parts) -> Parts:
+        names = [f"input.{name}" for name in link.inputs]
+        for node in link.nodes:
+            names += [f"cache.{node}", f"output.{output_of(node)}"]
+        for target in link.targets:
+            names += [f"output.{target}", *([f"{link.skip}.{target}"] * self.settings.anomalies)]
+        return {name: parts[name] for name in names}
+
+    def train(
+        self,
+        link: Link,
+        parts: Parts,
+        iteration: int,
+        pseudolabels: Parts | None = None,
+        start: Parts | None = None,
+        network: Network | None = None,
+    ) -> Parts:
+        """One link. `start` holds its earlier weights, which a warm start takes up."""
+        needs = self.needs_of(link, parts)
+        for target in link.targets:
+            if pseudolabels and target in pseudolabels:
+                needs[f"pseudolabels.{target}"] = pseudolabels[target]
+            if self.settings.schedule.plateau:
+                needs[f"tuning.{target}"] = self.labels(parts, target, self.split.tuning)
+        if start and self.settings.warm_start:
+            needs["start"] = start[link.name]
+        folder = self.workshop.make(
+            train_link,
+            needs,
+            link=link,
+            network=network or self.settings.network,
+            schedule=self.settings.schedule,
+            seed=self.seed(link.name, iteration),
+        )
+        return {link.name: folder}
+
+    def cache(self, node: str, needs: Parts, months: Iterable[int]) -> Parts:
+        folder = self.workshop.make(steps.cache_node, needs, node=node, months=sorted(months))
+        return {f"cache.{node}": folder}
+
+    def hypergraph(
+        self,
+        foundation: Parts,
+        iteration: int,
+        pseudolabels: Parts | None = None,
+        earlier: Parts | None = None,
+        kinds: Collection[str] = LINK_KINDS,
+    ) -> Parts:
+        """Train the links of these kinds, first hop first; take the others from `earlier`."""
+        parts = dict(foundation)
+
+        def add(*hop: str) -> None:
+            for link in (
+                link for links in self.links.values() for link in links if link.kind in hop
+            ):
+                if earlier is None or link.kind in kinds:
+                    parts.update(self.train(link, parts, iteration, pseudolabels, earlier))
+                else:
+                    parts[link.name] = earlier[link.name]
+
+        add("E", "AH")
+        for name in self.outputs if self.inputs else []:
+            *first_hop, aggregate, _ = self.links[name]
+            medians = [link for link in first_hop if link.kind == "E"] * (len(self.outputs) > 1)
+            for node, links in ((f"median.{name}", medians), (aggregate.name, [aggregate])):
+                if links:
+                    parts |= self.cache(node, self.closure(links, parts), self.layout.months)
+            if self.settings.anomalies:
+                trees = replace(aggregate, name=f"trees.{name}")
+                parts[trees.name] = self.workshop.make(
+                    steps.grow_trees,
+                    self.needs_of(trees, parts),
+                    link=trees,
+                    seed=self.seed(trees.name),
+                )
+        add("EH", "CH")
+        return parts
+
+    def closure(self, links: Iterable[Link], parts: Parts) -> Parts:
+        """These links, and what they need in order to predict."""
+        needs: Parts = {}
+        for link in links:
+            needs |= self.needs_of(link, parts) | {link.name: parts[link.name]}
+        return needs
+
+    def candidates(self, layer: str, kinds: Collection[str] = LINK_KINDS) -> list[str]:
+        cheap = [f"{kind}.{layer}" for kind in CHEAP_KINDS] * self.settings.anomalies
+        return [*(link.name for link in self.links[layer] if link.kind in kinds), *cheap]
+
+    def bearing_on(self, layer: str, parts: Parts) -> Parts:
+        """What any of the layer's nodes needs, so that its work waits for no other layer's."""
+        own = {name: folder for name, folder in parts.items() if output_of(name) == layer}
+        return own | self.closure(self.links[layer], parts)
+
+    def teachers(
+        self,
+        parts: Parts,
+        months: Collection[Month] | None = None,
+        kind: EnsembleKind | None = None,
+        kinds: Collection[str] = LINK_KINDS,
+    ) -> Parts:
+        """An ensemble for each output, fitted on `months`: by default, as the preset has it."""
+        teachers = {}
+        for name in self.outputs:
+            labels = parts[f"output.{name}"]
+            if self.settings.ensemble_on_held_out:
+                labels = self.labels(parts, name, months or self.split.tuning)
+            needs = self.bearing_on(name, parts) | {"labels": labels}
+            needs.pop(f"teacher.{name}", None)
+            teachers[f"teacher.{name}"] = self.workshop.make(
+                steps.fit_teacher,
+                needs,
+                candidates=self.candidates(name, kinds),
+                kind=kind or self.settings.ensemble,
+                seed=self.seed("teacher", name),
+            )
+        return teachers
+
+    def pseudolabels(self, parts: Parts, held_out: Collection[Month]) -> Parts:
+        """By output, the teacher's maps for months that have an input and few or no labels."""
+        with_input = {month for name in self.inputs for month in self.record.months(name)}
+        # Check months get none, so that they show how a link does on months that come later.
+        open_months = with_input - self.unseen - self.split.check.intersection(held_out)
+        labels = {}
+        for name in self.outputs:
+            meta = Part(parts[f"output.{name}"]).meta
+            labelled = set(meta["months"]).difference(meta["sparse_months"])
+            if months := set(map(ordinal, open_months)) - labelled:
+                (labels[name],) = self.cache(
+                    f"teacher.{name}", self.bearing_on(name, parts), months
+                ).values()
+        return labels
+
+    def score(self, layer: str, nodes: Sequence[str], needs: Parts) -> Path:
+        labels = self.labels(needs, layer, self.split.check)
+        return self.workshop.make(steps.score_nodes, needs | {"labels": labels}, nodes=list(nodes))
+
+    def score_paths(self, parts: Parts) -> Parts:
+        return {
+            name: self.score(
+                name, [*self.candidates(name), f"teacher.{name}"], self.bearing_on(name, parts)
+            )
+            for name in self.outputs
+        }
+
+    def shortlist(self, layer: str, errors: dict[str, float], with_aggregate: bool) -> list[Link]:
+        edges = sorted(
+            (link for link in self.links[layer] if link.kind == "E"),
+            key=lambda link: errors[link.name],
+        )
+        aggregate = [link for link in self.links[layer] if link.kind == "AH"] * with_aggregate
+        return [*aggregate, *edges[: self.settings.shortlist]]
