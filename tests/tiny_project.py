@@ -15,6 +15,7 @@ LAT, LON = np.arange(-78.75, 90, 22.5), np.arange(-168.75, 180, 22.5)
 SETTINGS = """\
 [model]
 steps = 5
+iterations = 1
 
 [layers.rain]
 role = "input"

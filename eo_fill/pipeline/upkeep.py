@@ -77,4 +77,7 @@ def _delete_models(job: Job, kept: list[Version]) -> int:
     for folder in unused:
         folder.rename(trash / folder.name)
     shutil.rmtree(trash)
+    if not any(version.is_open_campaign for version in kept):
+        # The checkpoints of trainings that were cut short and never taken up again.
+        shutil.rmtree(job.project.models_folder / ".work", ignore_errors=True)
     return len(unused)
