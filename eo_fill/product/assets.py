@@ -12,6 +12,7 @@ from rasterio.io import MemoryFile
 from rasterio.transform import Affine
 
 from eo_fill.archive import Origin
+from eo_fill.errors import EoFillError
 from eo_fill.files import digest_of
 from eo_fill.hypergraph.results import Consistency, FilledMonth, Flag
 from eo_fill.months import Month
@@ -110,10 +111,16 @@ def _area_means(spec: LayerSpec, fields: dict[str, np.ndarray]) -> dict[str, flo
 
 
 def _netcdf(dataset: xr.Dataset, layer: str) -> tuple[bytes, dict[str, Tiles]]:
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "month.nc")
-        cf.write_netcdf(dataset, path)
-        encoded = path.read_bytes()
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch, "month.nc")
+            cf.write_netcdf(dataset, path)
+            encoded = path.read_bytes()
+    except OSError as error:
+        raise EoFillError(
+            f"Cannot write a month of {layer} in the temporary folder: {error}. "
+            "Free some space, or set TMPDIR to another folder."
+        ) from error
     with h5py.File(io.BytesIO(encoded)) as file:
         return encoded, {name: _tiles(file[cf.variable_name(layer, name)]) for name in cf.FIELDS}
 

@@ -108,7 +108,10 @@ def write_netcdf(dataset: xr.Dataset, path: Path) -> None:
             tile = (1, *(min(size, TILE) for size in variable.shape[1:]))
             variable.encoding |= {"zlib": True, "complevel": 1, "shuffle": True, "chunksizes": tile}
     with NETCDF_LOCK:
-        stored.to_netcdf(path, engine="netcdf4")
+        try:
+            stored.to_netcdf(path, engine="netcdf4")
+        except RuntimeError as error:  # how the NetCDF library reports a failed write
+            raise OSError(f"{error}; the disk may be full") from error
 
 
 def _axis(name: str, values: Any, axis: str, standard: str = "time", **attrs: str) -> xr.Variable:

@@ -16,7 +16,7 @@ from eo_fill.product import cf
 
 def write_maps(dataset: xr.Dataset, path: Path) -> None:
     """As Zarr if `path` ends in .zarr, else as NetCDF. One month is in memory at a time."""
-    monthly = dataset.assign(
+    monthly = cf.with_coverage(dataset).assign(
         {name: array.variable.chunk({"time": 1}) for name, array in dataset.items()}
     )
     with output(path) as partial, dask.config.set(scheduler="synchronous"):

@@ -27,7 +27,8 @@ def map_png(
     low, high = limits
     levels = ((field - low) / (high - low)).clip(0, 1) * (_EMPTY - 1)
     image = Image.fromarray(np.nan_to_num(levels.round(), nan=_EMPTY).astype(np.uint8))
-    image.putpalette(colormaps[colours](np.linspace(0, 1, _EMPTY), bytes=True)[:, :3].tobytes())
+    ramp = colormaps[colours](np.linspace(0, 1, _EMPTY), bytes=True)[:, :3]
+    image.putpalette(ramp.tobytes() + b"\xff\xff\xff")  # the clear colour needs an entry too
     scale = width / max(image.size)
     size = max(round(image.width * scale), 1), max(round(image.height * scale), 1)
     encoded = io.BytesIO()

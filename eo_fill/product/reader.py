@@ -69,7 +69,7 @@ class PublishedLayer:
         tiled = {field: TiledField(self.store, spec.cells, items, field) for field in cf.FIELDS}
         mask = tiled["flag"] if observed_only else None
         fields = {
-            name: indexing.LazilyIndexedArray(_LazyField(field, None if name == "flag" else mask))
+            name: _as_if_opened(_LazyField(field, None if name == "flag" else mask))
             for name, field in tiled.items()
         }
         predictors = sorted({name for item in items for name in item.quality.predictors})
@@ -92,6 +92,12 @@ def find_layer(
     edition = found.edition(None if version is None else str(version))
     index = read_index(store, edition, layer)
     return PublishedLayer(store, found.id, edition.version, edition is not found.current, index)
+
+
+def _as_if_opened(array: BackendArray) -> indexing.MemoryCachedArray:
+    """As in `xarray.open_dataset`: read on demand, kept once read, and copied if assigned to."""
+    lazy: Any = indexing.LazilyIndexedArray(array)
+    return indexing.MemoryCachedArray(indexing.CopyOnWriteArray(lazy))
 
 
 class _LazyField(BackendArray):

@@ -23,6 +23,7 @@ from eo_fill.product.tiles import TiledField
 
 _TEMPLATE = Path(__file__).with_name("templates") / "quality.html"
 _MAP_WIDTH = 540
+_BASELINE_COLOURS = ["#707070", "#27496d", "#2a9d8f", "#b5179e", "#6fa8dc"]
 _CONSISTENCY = {
     "temporal_variance": "Temporal variance of the link",
     "observed_temporal_variance": "Temporal variance of the observations",
@@ -121,6 +122,7 @@ def _errors_by_age(validation: Validation, units: str) -> Markup | None:
     if not ages:
         return None
     figure, axes = page.chart(5.2, 3.2)
+    axes.set_prop_cycle(color=_BASELINE_COLOURS)
     for method in dict.fromkeys(method for age in ages for method in age.rmse):
         style = {"color": FILLED_COLOUR, "lw": 2.5, "zorder": 3} if method == "fill" else {"lw": 1}
         errors = [age.rmse.get(method, np.nan) for age in ages]

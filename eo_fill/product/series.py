@@ -101,9 +101,12 @@ class _RegionErrors:
         power = np.mean(means**2)
         persistence = np.clip(np.mean(means[1:] * means[:-1]) / power, 0, 1) if power else 0
         independent_months = max(len(means) * (1 - persistence) / (1 + persistence), 2)
-        measured = stats.t.ppf(0.95, independent_months) * np.sqrt(power)
+        measured = stats.norm.ppf(0.95) * np.sqrt(power)
+        cautious = stats.t.ppf(0.95, independent_months) * np.sqrt(power)
         if_independent = np.sqrt(np.sum(weights**2))
-        return float(max(measured, if_independent))
+        # Caution stops at 1, where all cells err together. Only measured errors go beyond that,
+        # as those of a heavy-tailed layer do.
+        return float(max(measured, min(cautious, 1), if_independent))
 
 
 def _month_mean(

@@ -18,7 +18,7 @@ def title(spec: LayerSpec) -> str:
 
 def summary(spec: LayerSpec) -> str:
     return (
-        f"Monthly {spec.long_name}, with its gaps filled by eo-fill. Observed cells are unchanged "
+        f"{spec.long_name}, by month, with gaps filled by eo-fill. Observed cells are unchanged "
         f"and have {spec.name}_flag = 0. Every other value is an estimate, with a 90% interval "
         f"from {spec.name}_lower to {spec.name}_upper."
     )

@@ -93,6 +93,8 @@ def filled_month(spec, month, offset=0.0):
     flag = np.full(shape, Flag.OBSERVED if month < "2017" else Flag.LINK, np.uint8)
     if month == "2016-12":
         flag[: shape[0] // 2] = Flag.RESIDUAL_CORRECTED
+    if month >= "2019":
+        flag[:] = Flag.EXTRAPOLATED
     flag[0, 0] = Flag.OUTSIDE_DOMAIN
     values[0, 0] = np.nan
     values = (values + offset * (flag > 0)).astype(np.float32)

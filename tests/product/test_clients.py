@@ -115,7 +115,9 @@ def test_xarray_rasterio_and_odc_stac_read_the_same_values(empty, grid):
             west = tiff.bounds.left
             points = [((x - west) % 360 + west, y) for y in grid.lat for x in grid.lon]
             np.testing.assert_array_equal(np.ravel(list(tiff.sample(points))), truth.ravel())
-    assert max(Image.open(item.assets["thumbnail"].get_absolute_href()).size) == 360
+    thumbnail = Image.open(item.assets["thumbnail"].get_absolute_href()).convert("RGBA")
+    clear = np.array(thumbnail)[..., 3] == 0
+    assert clear.mean() == pytest.approx(np.isnan(given.values).mean())
 
 
 def test_an_uneven_grid_gets_no_misplaced_geotiff(empty):

@@ -115,10 +115,18 @@ def test_a_regions_interval_covers_its_mean_however_errors_are_correlated(empty,
     assert month.upper - month.lower < 1.2 * widest
 
 
-def test_without_enough_validation_a_regions_cells_are_taken_to_err_together(empty):
-    empty.publish(empty.draft(["2017-01"], errors=np.zeros((3, 6, 12))))
-    (month,) = region_series(find_layer(empty.store, "lai")).itertuples()
-    assert month.upper - month.lower == pytest.approx(1)
+@pytest.mark.parametrize(
+    ("month", "errors", "width"),
+    [
+        pytest.param("2017-01", np.zeros((3, 6, 12)), 1, id="too few validation months"),
+        pytest.param("2019-01", np.zeros((24, 6, 12)), 1, id="extrapolated"),
+        pytest.param("2017-01", np.ones((24, 6, 12)), 1.645, id="a bias as large as the interval"),
+    ],
+)
+def test_a_regions_interval_is_not_narrowed_without_evidence(empty, month, errors, width):
+    empty.publish(empty.draft([month], errors=errors))
+    (mean,) = region_series(find_layer(empty.store, "lai")).itertuples()
+    assert mean.upper - mean.lower == pytest.approx(width, abs=1e-3)
 
 
 @pytest.mark.parametrize("options", ["--time 2016-12", "--lon -50 --lat 40", "--time 2016/2017"])

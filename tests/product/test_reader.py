@@ -51,6 +51,16 @@ def test_any_indexing_gives_what_it_does_on_the_files(tiled, time, lat, lon):
     np.testing.assert_array_equal(open_layer(root, "lai").lai.isel(key), files.lai.isel(key))
 
 
+def test_it_takes_stations_and_assignment_like_any_dataset(tiled):
+    root, files = tiled
+    layer = open_layer(root, "lai")
+    stations = {"lat": xr.Variable("station", [3, 190]), "lon": xr.Variable("station", [399, 7])}
+    np.testing.assert_array_equal(layer.lai.isel(stations), files.lai.isel(stations))
+    layer.lai[0] = 7
+    assert (layer.lai[0] == 7).all()
+    np.testing.assert_array_equal(open_layer(root, "lai").lai, files.lai)
+
+
 def test_it_is_lazy_and_a_point_reads_one_tile_a_month(tiled, monkeypatch):
     read, reads = Store.read, []
 
