@@ -27,6 +27,7 @@ RESIDUAL_CELLS = 32_000_000
 FEWEST_RESIDUAL_MAPS = 48
 QUANTILE_SAMPLE = 1_000_000
 MONTHS_WITHOUT_AN_INPUT = 12
+FLATTERY_MONTHS = 3
 
 
 class Trials:
@@ -178,7 +179,9 @@ def _error_sizes(part: Part, trials: Trials, floor: float | None) -> dict[str, A
         for index, link in enumerate((trial.link, stand_in)):
             error = np.abs(trial.observed - fill(trial, link)) / spread[trial.month % 12]
             sizes[index] += np.nansum(layout.area * error.clip(max=8))
-    spread = (spread * sizes[0] / sizes[1]).clip(intervals.SMALLEST_SPREAD)
+    # Spreads and penalties were fitted to those same errors, which flatters a short record.
+    spread *= sizes[0] / sizes[1] * (1 + FLATTERY_MONTHS / len(output.months))
+    spread = spread.clip(intervals.SMALLEST_SPREAD)
     part.save(
         spread=to_half(spread),
         spread_without_inputs=to_half((spread_usual.mean(0) / spread.mean(0)).clip(1)),

@@ -20,6 +20,8 @@ CSHIFT_THRESHOLD = 0.25
 HIDDEN = 16
 STEPS = 150
 BATCH_CELLS = 20_000
+# The sum of the weights is held hardest: one unusual held-out year would otherwise set it.
+FIRMNESS = {"gate": 1, "fixed": 100, "network": 4}
 
 
 def median(candidates: Tensor) -> Tensor:
@@ -121,7 +123,7 @@ def fit_ensemble(
         batch = torch.randperm(len(target))[:size]
         loss = ((model(candidates[batch]) - target[batch]) ** 2 * weights[batch]).mean() / initial
         for (name, parameter), origin in zip(model.named_parameters(), start, strict=True):
-            firmness = restraint if name == "gate" else 10 * restraint
+            firmness = restraint * FIRMNESS.get(name, FIRMNESS["network"])
             loss = loss + firmness * (parameter - origin).square().sum()
         optimiser.zero_grad()
         loss.backward()

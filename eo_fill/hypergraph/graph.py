@@ -13,6 +13,7 @@ from eo_fill.hypergraph.ensembles import load_ensemble, median
 from eo_fill.hypergraph.layers import InputLayer, OutputLayer, observations
 from eo_fill.hypergraph.parts import Part
 from eo_fill.hypergraph.patches import Layout, Patch
+from eo_fill.hypergraph.pooling import pooled
 from eo_fill.hypergraph.regression import Regression
 from eo_fill.hypergraph.settings import Network
 from eo_fill.hypergraph.topology import Link, edges, kind_of, output_of
@@ -102,7 +103,12 @@ class Graph:
         if kind in ("seasonal", "regression"):
             if self.record is None:
                 return self._cached(part)
-            return Regression(part, output, self.regressed_inputs(node)).predict
+            regression = Regression(part, output, self.regressed_inputs(node)).predict
+            if kind == "seasonal":
+                return regression
+            return lambda patch: pooled(
+                patch, output, regression(patch), self.predict(f"seasonal.{name}", patch), part
+            )
         if "candidates" in part.meta:
             candidates = part.meta["candidates"]
             ensemble = load_ensemble(part, part.meta["ensemble"], len(candidates))

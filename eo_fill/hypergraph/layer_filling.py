@@ -1,6 +1,5 @@
 """One layer's month: the fill, its interval and its flags."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -20,11 +19,12 @@ MASKS_KEPT = 80
 
 @dataclass(frozen=True)
 class GapWidths:
-    """Factors on the interval by distance in months from an observation, from validation."""
+    """The interval is widened by `factor * age**growth`, at `age` months from an observation."""
 
-    ages: Sequence[float] = (1,)
-    factors: Sequence[float] = (1,)
-    longest: int = 1
+    longest: int
+    """The greatest age that was validated."""
+    factor: float = 0.97
+    growth: float = 0.04
 
 
 class LayerFiller:
@@ -62,7 +62,7 @@ class LayerFiller:
         )
 
         age = self.ages(month, gaps)
-        by_age = np.interp(age, self.widths.ages, self.widths.factors)
+        by_age = self.widths.factor * age**self.widths.growth
         # Near the rim of a hole its own calibration applies; deep inside, that of a whole month.
         calibrated = by_age**after_space * self.meta.get("hole_width", 1) ** (1 - after_space)
         size = (

@@ -22,6 +22,10 @@ WHOLE_MAPS = 4
 STEADY_EPOCHS = 10
 PATIENCE = 5
 VALIDATION_CELLS = 400_000
+MOST_REPEATS = 4
+NOISY_MONTHS = 32
+"""What the regression leaves is mostly noise, which a network would learn by heart. With this
+many labelled months it is asked to reproduce half of that remainder; with more, more."""
 
 
 class Examples:
@@ -41,6 +45,12 @@ class Examples:
                 taught.update(part["cache_prediction_months"].tolist())
         labelled = {month for output in self.outputs for month in output.months}
         self.months = sorted(labelled | taught)
+        self.damping = 1.0
+        if graph.layout.anomalies:
+            self.damping = len(labelled) / (len(labelled) + NOISY_MONTHS)
+            # A student should follow its teacher, however few the gaps are beside the record.
+            repeats = min(len(labelled) // max(len(taught), 1), MOST_REPEATS)
+            self.months += sorted(taught) * max(repeats - 1, 0)
         self.queue: list[int] = []
 
         height, width = graph.layout.shape
@@ -73,6 +83,9 @@ class Examples:
 
     def _labels(self, target: str, patch: Patch) -> Tensor:
         observed = patch.read(self.graph.output(target).labels)
+        if self.link.skip == "regression":
+            skip = self.graph.skip(self.link, target, patch)
+            observed = torch.lerp(skip, observed, self.damping)
         if target not in self.pseudolabels:
             return observed
         return torch.where(observed.isfinite(), observed, patch.read(self.pseudolabels[target]))

@@ -70,7 +70,10 @@ class Part:
             np.lib.format.write_array_header_1_0(file, header)
             for _ in range(shape[0]):
                 file.write(np.zeros(shape[1:], np.float16).tobytes())
-        return np.load(path, "r+")
+        return self.writable(name)
+
+    def writable(self, name: str) -> np.ndarray:
+        return np.load(self.folder / f"{name}.npy", "r+")
 
     def allocate_cube(self, name: str, months: Sequence[int], shape: tuple[int, int]) -> np.ndarray:
         self.save(**{f"{name}_months": np.array(months, np.int64)})

@@ -11,6 +11,7 @@ from eo_fill.hypergraph.ensembles import fit_ensemble
 from eo_fill.hypergraph.graph import Graph
 from eo_fill.hypergraph.parts import Part, to_half
 from eo_fill.hypergraph.patches import Patch
+from eo_fill.hypergraph.pooling import fit_pooling
 from eo_fill.hypergraph.regression import fit_regression
 from eo_fill.hypergraph.settings import EnsembleKind
 from eo_fill.hypergraph.topology import Link, kind_of, output_of
@@ -20,9 +21,9 @@ SAMPLE_CELLS = 500_000
 
 # On anomalies, the candidates that build on the regression start with open gates and the rest
 # nearly shut: a few held-out months are too little to learn that from nothing.
-OPEN_GATES = {"regression": 0.0, "trees": 0.5, "AH": -0.5, "CH": -0.5}
-SHUT_GATE = -4.0
-RESTRAINT = 0.05
+OPEN_GATES = {"regression": -1.2, "trees": 0.0, "AH": -1.0, "CH": -1.0}
+SHUT_GATE = -4.5
+RESTRAINT = 0.15
 
 
 def prepare_input(part: Part, graph: Graph, record: Record, layer: str, months: list[int]) -> None:
@@ -48,7 +49,11 @@ def cache_node(part: Part, graph: Graph, node: str, months: list[int]) -> None:
 
 
 def regress(part: Part, graph: Graph, node: str, seed: int) -> None:
-    fit_regression(part, graph.output(output_of(node)), graph.regressed_inputs(node), seed)
+    layer = output_of(node)
+    output = graph.output(layer)
+    fit_regression(part, output, graph.regressed_inputs(node), seed)
+    if kind_of(node) == "regression":
+        fit_pooling(part, output, graph.parts[f"seasonal.{layer}"])
 
 
 def grow_trees(part: Part, graph: Graph, link: Link, seed: int) -> None:
@@ -92,6 +97,7 @@ def fit_teacher(
     gates, restraint = [0.0] * len(candidates), 0.0
     if graph.layout.anomalies:
         gates = [OPEN_GATES.get(kind_of(node), SHUT_GATE) for node in candidates]
+        gates = [gate - max(gates) for gate in gates]
         restraint = RESTRAINT / len(graph.parts["labels"]["cache_labels_months"])
     learned = fit_ensemble(part, kind, stacked, wanted, weights, gates, restraint, seed)
     part.describe(candidates=list(candidates), ensemble=kind, weights=learned)

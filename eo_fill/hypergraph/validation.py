@@ -32,7 +32,9 @@ def validate(
     layout = graph.layout
     live = Graph(layout, graph.folders, record)
     background = Background(live, record, layer, live.parts[f"calibration.{layer}"])
-    filler, output = LayerFiller(background, GapWidths()), background.output
+    output = background.output
+    ages = {month: min(abs(month - known) for known in output.months) for month in months}
+    filler = LayerFiller(background, GapWidths(longest=max(ages.values())))
     stride = math.ceil(layout.shape[1] / ERROR_MAP_COLUMNS)
     sums: dict[str, dict[int, ErrorSums]] = defaultdict(dict)
     squared, covered = np.zeros((2, *layout.shape)), 0.0
@@ -57,7 +59,6 @@ def validate(
         thinned.append(to_half(ratio(error, (upper - lower) / 2, error * 0)[::stride, ::stride]))
 
     scored = [month for month in months if sums["fill"][month].weight]
-    ages = {month: min(abs(month - known) for known in output.months) for month in scored}
     overall = total(sums["fill"].values())
     if not scored:
         overall = ErrorSums(weight=1)  # nothing was observed within the training months' domain
@@ -68,13 +69,13 @@ def validate(
         climatology_rmse=overall.climatology_rmse,
         relative_mse=overall.relative_mse,
         interval_coverage=covered / overall.weight,
-        longest_gap=max(ages.values(), default=0),
+        longest_gap=filler.widths.longest,
         trend_error=trend_per_year(scored, [sums["fill"][month].bias for month in scored]),
         spread_ratio=overall.spread_ratio,
-        by_age=_by_age(sums, ages),
+        by_age=_by_age(sums, {month: ages[month] for month in scored}),
     )
     part.save(skill=ratio(*squared, np.nan).astype(np.float32), errors=np.stack(thinned))
-    part.describe(summary=summary.model_dump(), widths=asdict(_widths(misses, ages)))
+    part.describe(summary=summary.model_dump(), widths=asdict(_widths(filler.widths, misses, ages)))
 
 
 def _age_groups(ages: Mapping[int, int]) -> list[list[int]]:
@@ -96,20 +97,23 @@ def _by_age(sums: Mapping[str, Mapping[int, ErrorSums]], ages: Mapping[int, int]
     ]
 
 
-def _widths(misses: Mapping[int, np.ndarray], ages: Mapping[int, int]) -> GapWidths:
-    """A factor that grows as a power of the gap's age, drawn towards 1 where months are few."""
-    months = [month for month in ages if len(misses[month])]
+def _widths(
+    prior: GapWidths, misses: Mapping[int, np.ndarray], ages: Mapping[int, int]
+) -> GapWidths:
+    """Move the widths towards those that would have covered the check months."""
+    months = [month for month in misses if len(misses[month])]
     if not months:
-        return GapWidths(longest=max(ages.values(), default=0))
+        return prior
     log_age = np.log([ages[month] for month in months])
     needed = np.log([covering_size(misses[month]) for month in months]).clip(-1.5, 1.5)
     centred = log_age - log_age.mean()
-    growth = max(float(centred @ needed / (centred @ centred + PRIOR_MONTHS)), 0)
+    steeper = max(float(centred @ needed / (centred @ centred + PRIOR_MONTHS)), -prior.growth)
     pooled = np.concatenate(
-        [misses[month] / np.exp(growth * step) for month, step in zip(months, centred, strict=True)]
+        [
+            misses[month] / np.exp(steeper * step)
+            for month, step in zip(months, centred, strict=True)
+        ]
     )
-    level = np.log(max(covering_size(pooled), 0.5)) * len(months) / (len(months) + PRIOR_MONTHS)
-    longest = max(ages.values())
-    knots = np.arange(1, longest + 2)
-    factors = np.exp(level + growth * (np.log(knots) - log_age.mean()))
-    return GapWidths(knots.tolist(), factors.tolist(), longest)
+    wider = np.log(max(covering_size(pooled), 0.5)) * len(months) / (len(months) + PRIOR_MONTHS)
+    factor = prior.factor * float(np.exp(wider - steeper * log_age.mean()))
+    return GapWidths(prior.longest, factor, prior.growth + steeper)

@@ -1,7 +1,7 @@
 """The order of training: links, teachers, pseudolabels, students, and what depends on what."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Sequence, Set
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from eo_fill.files import digest_of
@@ -16,6 +16,7 @@ from eo_fill.hypergraph.topology import (
     CHEAP_KINDS,
     LINK_KINDS,
     Link,
+    kind_of,
     links_into,
     output_of,
 )
@@ -37,21 +38,19 @@ def layout_of(record: Record, roles: Roles, settings: Settings) -> Layout:
     )
 
 
+@dataclass
 class Curriculum:
     """Each method submits work and returns its folders; `workshop.finish` waits for it."""
 
-    def __init__(
-        self,
-        workshop: Workshop,
-        record: Record,
-        settings: Settings,
-        split: Split,
-        unseen: Collection[Month] = (),
-    ) -> None:
-        """`unseen` months get no pseudolabels."""
-        self.workshop, self.record, self.settings, self.split = workshop, record, settings, split
-        self.unseen = frozenset(unseen)
-        self.layout = workshop.layout
+    workshop: Workshop
+    record: Record
+    settings: Settings
+    split: Split
+    unseen: Set[Month] = frozenset()
+    """Months that get no pseudolabels."""
+
+    def __post_init__(self) -> None:
+        self.layout = self.workshop.layout
         self.inputs, self.outputs = self.layout.inputs, self.layout.outputs
         self.links = {name: links_into(name, self.inputs, self.outputs) for name in self.outputs}
 
@@ -72,17 +71,25 @@ class Curriculum:
         needs = {f"output.{layer}": parts[f"output.{layer}"]}
         return self._read(steps.cache_labels, needs, layer, chosen)
 
-    def foundation(self, held_out: Collection[Month]) -> Parts:
-        """Normals and the regressions, from all but the held-out months."""
-        inputs = {
+    def normals(self, held_out: Collection[Month]) -> Parts:
+        """Every layer's normals; the outputs' from all but the held-out months."""
+        parts = {
             f"input.{name}": self._read(steps.prepare_input, {}, name, self.record.months(name))
             for name in self.inputs
         }
-        parts = dict(inputs)
         for name in self.outputs:
             months = set(self.record.months(name)).difference(held_out)
-            own = {f"output.{name}": self._read(steps.prepare_output, {}, name, months)}
-            parts |= own | self._regress(f"seasonal.{name}", own)
+            parts[f"output.{name}"] = self._read(steps.prepare_output, {}, name, months)
+        return parts
+
+    def foundation(self, held_out: Collection[Month]) -> Parts:
+        """Those normals, and the regressions that links build on."""
+        parts = self.normals(held_out)
+        inputs = {f"input.{name}": parts[f"input.{name}"] for name in self.inputs}
+        for name in self.outputs:
+            own = {f"output.{name}": parts[f"output.{name}"]}
+            own |= self._regress(f"seasonal.{name}", own)
+            parts |= own
             if self.inputs and self.settings.anomalies:
                 parts |= self._regress(f"regression.{name}", own | inputs)
         return parts
@@ -126,9 +133,8 @@ class Curriculum:
         )
         return {link.name: folder}
 
-    def cache(self, node: str, needs: Parts, months: Iterable[int]) -> Parts:
-        folder = self.workshop.make(steps.cache_node, needs, node=node, months=sorted(months))
-        return {f"cache.{node}": folder}
+    def cache(self, node: str, needs: Parts, months: Iterable[int]) -> Path:
+        return self.workshop.make(steps.cache_node, needs, node=node, months=sorted(months))
 
     def hypergraph(
         self,
@@ -156,7 +162,8 @@ class Curriculum:
             medians = [link for link in first_hop if link.kind == "E"] * (len(self.outputs) > 1)
             for node, links in ((f"median.{name}", medians), (aggregate.name, [aggregate])):
                 if links:
-                    parts |= self.cache(node, self.closure(links, parts), self.layout.months)
+                    needs = self.closure(links, parts)
+                    parts[f"cache.{node}"] = self.cache(node, needs, self.layout.months)
             if self.settings.anomalies:
                 trees = replace(aggregate, name=f"trees.{name}")
                 parts[trees.name] = self.workshop.make(
@@ -175,9 +182,11 @@ class Curriculum:
             needs |= self.needs_of(link, parts) | {link.name: parts[link.name]}
         return needs
 
-    def candidates(self, layer: str, kinds: Collection[str] = LINK_KINDS) -> list[str]:
+    def candidates(self, layer: str, pool: Collection[str] | None = None) -> list[str]:
+        """The layer's nodes of the kinds in `pool`: by default, all that the preset has."""
         cheap = [f"{kind}.{layer}" for kind in CHEAP_KINDS] * self.settings.anomalies
-        return [*(link.name for link in self.links[layer] if link.kind in kinds), *cheap]
+        nodes = [*(link.name for link in self.links[layer]), *cheap]
+        return [node for node in nodes if pool is None or kind_of(node) in pool]
 
     def bearing_on(self, layer: str, parts: Parts) -> Parts:
         """What any of the layer's nodes needs, so that its work waits for no other layer's."""
@@ -189,7 +198,7 @@ class Curriculum:
         parts: Parts,
         months: Collection[Month] | None = None,
         kind: EnsembleKind | None = None,
-        kinds: Collection[str] = LINK_KINDS,
+        pool: Collection[str] | None = None,
     ) -> Parts:
         """An ensemble for each output, fitted on `months`: by default, as the preset has it."""
         teachers = {}
@@ -202,13 +211,13 @@ class Curriculum:
             teachers[f"teacher.{name}"] = self.workshop.make(
                 steps.fit_teacher,
                 needs,
-                candidates=self.candidates(name, kinds),
+                candidates=self.candidates(name, pool),
                 kind=kind or self.settings.ensemble,
                 seed=self.seed("teacher", name),
             )
         return teachers
 
-    def pseudolabels(self, parts: Parts, held_out: Collection[Month]) -> Parts:
+    def pseudolabels(self, parts: Parts, held_out: Collection[Month], by: str = "teacher") -> Parts:
         """By output, the teacher's maps for months that have an input and few or no labels."""
         with_input = {month for name in self.inputs for month in self.record.months(name)}
         # Check months get none, so that they show how a link does on months that come later.
@@ -218,9 +227,8 @@ class Curriculum:
             meta = Part(parts[f"output.{name}"]).meta
             labelled = set(meta["months"]).difference(meta["sparse_months"])
             if months := set(map(ordinal, open_months)) - labelled:
-                (labels[name],) = self.cache(
-                    f"teacher.{name}", self.bearing_on(name, parts), months
-                ).values()
+                needs = self.bearing_on(name, parts) if by == "teacher" else parts
+                labels[name] = self.cache(f"{by}.{name}", needs, months)
         return labels
 
     def score(self, layer: str, nodes: Sequence[str], needs: Parts) -> Path:

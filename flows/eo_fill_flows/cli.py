@@ -10,13 +10,13 @@ from typing import Annotated, NoReturn
 import typer
 
 from eo_fill.errors import EoFillError
-from eo_fill_flows.commands import downstream, init, running, status, versions
+from eo_fill_flows.commands import demo, downstream, evaluate, init, running, status, versions
 
 INTERRUPTED = 130
 
 COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Begin": [init.init],
-    "Fill": [running.run, running.ingest, running.train, running.publish],
+    "Begin": [demo.demo, init.init],
+    "Fill": [running.run, running.ingest, running.train, running.publish, evaluate.evaluate],
     "Operate": [
         status.status,
         running.serve,

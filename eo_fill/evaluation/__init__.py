@@ -1,0 +1,1 @@
+"""Scoring links, ensembles and baselines on withheld months."""

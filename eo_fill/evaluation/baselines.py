@@ -1,0 +1,102 @@
+"""What a user could do instead, each as a step that predicts the scored months."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eo_fill.hypergraph import trees
+from eo_fill.hypergraph.graph import Graph
+from eo_fill.hypergraph.parts import Part, to_half
+from eo_fill.hypergraph.patches import Patch
+from eo_fill.hypergraph.regression import CHUNK_CELLS, Solution
+from eo_fill.hypergraph.steps import SAMPLE_CELLS
+
+RIDGE_PENALTY = 20
+
+
+def climatology(part: Part, graph: Graph, layer: str, months: Sequence[int]) -> None:
+    part.allocate_cube("cache_prediction", months, graph.layout.shape)
+
+
+def climatology_with_trend(part: Part, graph: Graph, layer: str, months: Sequence[int]) -> None:
+    """Each cell's least-squares line, with a level of its own for each calendar month."""
+    labelled = np.array(graph.output(layer).months)
+
+    def years(patch: Patch) -> list[Tensor]:
+        seen = Patch(labelled, patch.cells).read(graph.output(layer).labels).isfinite()
+        same_season = torch.from_numpy(patch.months[:, None] % 12 == labelled % 12).float()
+        offsets = torch.from_numpy(patch.months[:, None] - labelled) * same_season / 12
+        count = torch.tensordot(same_season, seen.float(), 1).clamp(min=1)
+        return [torch.tensordot(offsets, seen.float(), 1) / count]
+
+    _per_cell(part, graph, layer, months, years, penalty=1e-3)
+
+
+def per_pixel_ridge(part: Part, graph: Graph, layer: str, months: Sequence[int]) -> None:
+    _per_cell(
+        part, graph, layer, months, lambda patch: _input_anomalies(graph, patch), RIDGE_PENALTY
+    )
+
+
+def xgboost(part: Part, graph: Graph, layer: str, months: Sequence[int]) -> None:
+    output, layout = graph.output(layer), graph.layout
+
+    def channels(patch: Patch) -> Tensor:
+        position = [patch.take(field) for field in np.indices(layout.shape)]
+        return torch.stack([*_input_anomalies(graph, patch), *position, *patch.season()], 1)
+
+    batches = [
+        (channels(patch), patch.read(output.labels), patch.take(output.importance))
+        for patch in layout.sample(output.months, output.domain, SAMPLE_CELLS)
+    ]
+    seen, wanted, weights = map(torch.cat, zip(*batches, strict=True))
+    trees.fit_booster(part, trees.TREES, seen, wanted, weights, seed=0)
+    booster, maps = (
+        trees.Booster(part),
+        part.allocate_cube("cache_prediction", months, layout.shape),
+    )
+    for index, month in enumerate(months):
+        maps[index] = to_half(booster(channels(layout.whole([month])))[0].numpy())
+
+
+def _input_anomalies(graph: Graph, patch: Patch) -> list[Tensor]:
+    """This month's and last month's."""
+    layers = [graph.input(name) for name in graph.layout.inputs]
+    return [patch.read(layer.anomaly, lag).nan_to_num() for layer in layers for lag in (0, 1)]
+
+
+def _per_cell(
+    part: Part,
+    graph: Graph,
+    layer: str,
+    months: Sequence[int],
+    columns: Callable[[Patch], list[Tensor]],
+    penalty: float,
+) -> None:
+    output = graph.output(layer)
+    maps = part.allocate_cube("cache_prediction", months, graph.layout.shape).reshape(
+        len(months), -1
+    )
+    domain = np.flatnonzero(output.domain)
+    for start in range(0, len(domain), CHUNK_CELLS):
+        cells = domain[start : start + CHUNK_CELLS]
+        known, wanted = (
+            Patch(np.array(when), cells[None, None]) for when in (output.months, months)
+        )
+        design, ahead = (
+            torch.stack(columns(patch))[:, :, 0].permute(2, 1, 0) / penalty**0.5
+            for patch in (known, wanted)
+        )
+        target = known.read(output.labels)[:, 0].T
+        slopes = Solution(design * target.isfinite()[..., None], target.nan_to_num()).coefficients()
+        maps[:, cells] = to_half((ahead @ slopes[..., None])[..., 0].T.numpy())
+
+
+BASELINES = {
+    "climatology": climatology,
+    "climatology with trend": climatology_with_trend,
+    "per-pixel ridge": per_pixel_ridge,
+    "XGBoost": xgboost,
+}

@@ -1,0 +1,60 @@
+"""The steps that compare predictions with the withheld observations, month by month."""
+
+from collections.abc import Sequence
+from dataclasses import astuple
+from pathlib import Path
+
+import numpy as np
+
+from eo_fill.hypergraph.filling import Filler
+from eo_fill.hypergraph.graph import Graph
+from eo_fill.hypergraph.layers import OutputLayer
+from eo_fill.hypergraph.parts import Part, to_half
+from eo_fill.hypergraph.topology import output_of
+from eo_fill.months import from_ordinal
+from eo_fill.record import Record
+from eo_fill.scoring.metrics import error_sums, temporal_variance
+
+
+def fill_months(
+    part: Part, graph: Graph, record: Record, model: str, layer: str, months: Sequence[int]
+) -> None:
+    """What the finished model in the folder `model` would publish."""
+    filler, output = Filler(Path(model), record), graph.output(layer)
+    maps = part.allocate_cube("cache_prediction", months, graph.layout.shape)
+    for index, month in enumerate(months):
+        maps[index] = to_half(output.scaled(month, filler.fill(layer, from_ordinal(month)).values))
+
+
+def measure(
+    part: Part, graph: Graph, truth: Record, nodes: Sequence[str], months: Sequence[int]
+) -> None:
+    """Per node and month: area-weighted sums, the paper's unweighted ones, and its variance.
+
+    The paper's figures are for values scaled to [0, 1]. Anomalies are from the part named
+    "reference", the climatology of every labelled month, which also stands in where a node has
+    no prediction because it never trained on that cell.
+    """
+    layer, layout = output_of(nodes[0]), graph.layout
+    output, reference = graph.output(layer), OutputLayer(layout, graph.parts["reference"])
+    extent = reference.part.meta["highest"] - reference.part.meta["lowest"] or 1
+    weighted, plain = np.zeros((2, len(nodes), len(months), 5))
+    variance = np.full((len(nodes), len(months)), np.nan)
+    recent: dict[str, dict[int, np.ndarray]] = {node: {} for node in nodes}
+    for step, month in enumerate(months):
+        observed, usual = truth.read(layer, from_ordinal(month)), reference.mean[month % 12]
+        (patch,) = layout.whole_maps([month])
+        for index, node in enumerate(nodes):
+            anomaly = patch.without_halo(graph.predict(node, patch))[0].numpy()
+            predicted = np.where(output.domain, output.physical(month, anomaly), usual)
+            weighted[index, step] = astuple(error_sums(predicted, observed, usual, layout.area))
+            unit = [field / np.float64(extent) for field in (predicted, observed, usual)]
+            plain[index, step] = astuple(error_sums(unit[0], unit[1], unit[2], np.ones(1)))
+            window = {m: held for m, held in recent[node].items() if m >= month - 2}
+            recent[node] = window = window | {month: unit[0]}
+            if len(window) == 3:
+                variance[index, step - 1] = temporal_variance(
+                    list(window.values()), np.ones(layout.shape)
+                )
+    part.save(weighted=weighted, plain=plain, variance=variance)
+    part.describe(nodes=list(nodes), months=list(months))
