@@ -25,6 +25,8 @@ class ModelConfig(Table):
     def settings(self) -> Settings:
         preset = PRESETS[self.preset]
         schedule = preset.schedule
+        if self.epochs or self.steps:
+            schedule = replace(schedule, edge_effort=1, student_effort=1)
         if self.epochs:
             schedule = replace(schedule, epochs=self.epochs, step_limits=None)
         if self.steps:

@@ -3,7 +3,7 @@
 Each takes (batch, candidate, lat, lon) to (batch, lat, lon).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from eo_fill.hypergraph.settings import EnsembleKind
 
 Ensemble = Callable[[Tensor], Tensor]
 
-BOOSTED = {"XGB-L": trees.LINEAR, "XGB-T": trees.TREES}
+BOOSTED: dict[str, Mapping[str, object]] = {"XGB-L": trees.LINEAR, "XGB-T": trees.TREES}
 CSHIFT_THRESHOLD = 0.25
 HIDDEN = 16
 STEPS = 150
@@ -146,7 +146,7 @@ def load_ensemble(part: Part, kind: EnsembleKind, count: int) -> Ensemble:
 
 def _sensitivities(ensemble: Ensemble, candidates: Tensor) -> list[float]:
     """How far the result moves, on average, when one candidate does."""
-    step = float(candidates.std(1).mean()) or 1.0
+    step = float(candidates.std(1, correction=0).mean()) or 1.0
     nudges = step * torch.eye(candidates.shape[1])[:, :, None, None]
     before = ensemble(candidates)
     return [float((ensemble(candidates + nudge) - before).mean()) / step for nudge in nudges]

@@ -17,6 +17,7 @@ SMOOTHING = 1.5
 FIELD_PATTERNS = 32
 PATTERN_CELLS = 8192
 MONTHS_KEPT = 16
+LOG_LIKE_SPREAD = 1.5
 
 
 def observations(record: Record, layer: str) -> Cube:
@@ -25,6 +26,19 @@ def observations(record: Record, layer: str) -> Cube:
 
 def _normals_of(layout: Layout, cube: Cube, months: Sequence[int]) -> Normals:
     return measure_normals(layout, ((month, cube(month)) for month in months))
+
+
+def _knee(observed: Cube, months: Sequence[int]) -> float | None:
+    """For a log-like layer, the value above which it is read on a logarithmic scale."""
+    sample = np.concatenate([observed(month).ravel() for month in months[:: len(months) // 13 + 1]])
+    values = sample[np.isfinite(sample)].astype(np.float64)
+    if values.min() < 0 or values.std() <= LOG_LIKE_SPREAD * values.mean():
+        return None
+    return float(np.median(values[values > 0]))
+
+
+def _compressed(observed: Cube, knee: float | None) -> Cube:
+    return observed if knee is None else lambda month: np.arcsinh(observed(month) / knee)
 
 
 class InputLayer:
@@ -38,7 +52,7 @@ class InputLayer:
             self.level: Cube = part.cube("cache_level")
         else:
             keep = lru_cache(MONTHS_KEPT)
-            self._observed = lru_cache(2)(observed)
+            self._observed = lru_cache(2)(_compressed(observed, part.meta["knee"]))
             self.anomaly = keep(self._anomaly)
             self.smooth = keep(self._smooth)
             self.level = keep(self._level)
@@ -89,11 +103,12 @@ class InputLayer:
 
 
 def prepare_input(part: Part, layout: Layout, observed: Cube, months: Sequence[int]) -> None:
-    normals = _normals_of(layout, observed, months)
+    knee = _knee(observed, months) if layout.anomalies else None
+    normals = _normals_of(layout, _compressed(observed, knee), months)
     # Without a floor, a rare event in a cell that hardly varies would swamp everything else.
     scale = normals.scale + 0.1 * normals.scale[normals.count.any(0)].mean()
     part.save(mean=normals.smooth_mean(layout).astype(np.float32), scale=scale.astype(np.float32))
-    part.describe(**normals.summary)
+    part.describe(**normals.summary, knee=knee)
     layer = InputLayer(layout, part, observed)
     cubes = {"anomaly": layer.anomaly, "smooth": layer.smooth, "level": layer.level}
     caches = {name: part.allocate_cube(f"cache_{name}", months, layout.shape) for name in cubes}
@@ -106,7 +121,9 @@ def prepare_input(part: Part, layout: Layout, observed: Cube, months: Sequence[i
     _, strengths, patterns = torch.linalg.svd(torch.from_numpy(np.stack(fields)), False)
     total = float((strengths**2).sum() / len(months)) ** 0.5 or 1.0
     part.save(patterns=patterns[:FIELD_PATTERNS].numpy() / total)
-    part.describe(**normals.summary, anomaly_size=float(np.sqrt(np.mean(np.square(sizes)))))
+    part.describe(
+        **normals.summary, knee=knee, anomaly_size=float(np.sqrt(np.mean(np.square(sizes))))
+    )
 
 
 class OutputLayer:

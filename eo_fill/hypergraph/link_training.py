@@ -62,7 +62,10 @@ class Examples:
 
     def steps(self) -> int:
         fewest, most = self.schedule.step_limits or (1, math.inf)
-        return int(min(max(self.schedule.epochs * self.steps_an_epoch, fewest), most))
+        steps = min(max(self.schedule.epochs * self.steps_an_epoch, fewest), most)
+        if self.pseudolabels:
+            return int(steps * self.schedule.student_effort)
+        return int(steps * (self.schedule.edge_effort if self.link.kind in ("E", "EH") else 1))
 
     def draw(self) -> tuple[Tensor, Tensor, Tensor]:
         while len(self.queue) < self.batch:

@@ -17,11 +17,12 @@ from eo_fill.hypergraph.regressors import CYCLE_TERMS, Term, joint_rotation, ter
 
 BLOCK = 6
 MOST_TERMS = 128
-TUNING_CELLS = 768
+TUNING_CELLS = 1024
 TUNING_BATCH = 48
 TUNING_STEPS = 30
 LARGEST_PRIOR = 100.0
 CHUNK_CELLS = 512
+SURE_OF_SEASONS = 120
 
 
 class Regression:
@@ -33,8 +34,12 @@ class Regression:
         return terms(output.layout, self.inputs, self.part["rotation"], output.months, patch)
 
     def season_gain(self, patch: Patch) -> Tensor:
-        """Responses are larger in the seasons in which a cell varies more."""
-        return patch.by_season(self.output.part["season_scale"]).sqrt()
+        """Responses are larger in the seasons in which a cell varies more.
+
+        A short record measures that poorly, and so follows it only in part.
+        """
+        power = min(len(self.output.months) / SURE_OF_SEASONS, 1)
+        return patch.by_season(self.output.part["season_scale"]) ** power
 
     def design(self, patch: Patch, kept: Sequence[int]) -> Tensor:
         """(cell, month, term), for a patch that is one row of cells."""
@@ -132,22 +137,23 @@ def _tune(regression: Regression, random: np.random.Generator) -> tuple[list[int
     guess = torch.tensor(list(priors.values())).log()
     log_prior = guess.clone().requires_grad_()
 
-    def spreads() -> Tensor:
-        return log_prior.exp().clamp(max=LARGEST_PRIOR).sqrt()[group]
+    def spreads(logs: Tensor) -> Tensor:
+        return logs.exp().clamp(max=LARGEST_PRIOR).sqrt()[group]
 
     optimiser = torch.optim.Adam([log_prior], 0.25, betas=(0.7, 0.95))
-    for step in range(TUNING_STEPS):
+    visited = []
+    for _ in range(TUNING_STEPS):
         batch = torch.from_numpy(random.choice(TUNING_CELLS, TUNING_BATCH, replace=False))
-        error = Solution(design[batch] * spreads(), target[batch]).left_out(BLOCK)
+        error = Solution(design[batch] * spreads(log_prior), target[batch]).left_out(BLOCK)
         # A short record cannot tell the groups apart well, so it stays nearer the first guess.
         restraint = 0.05 / len(output.months) * (log_prior - guess).square().sum()
         optimiser.zero_grad()
         (error.square().mean().add(1e-9).log() + restraint).backward()
         optimiser.step()
-        if step > 0.6 * TUNING_STEPS:
-            optimiser.param_groups[0]["lr"] *= 0.8
+        visited.append(log_prior.detach().clone())
 
-    learned = spreads().detach()
+    # The mean of the later steps is steadier than the last one.
+    learned = spreads(torch.stack(visited[TUNING_STEPS // 2 :]).mean(0))
     influence = learned**2 * design.square().mean((0, 1))
     influence[:CYCLE_TERMS] = torch.inf
     kept = sorted(influence.argsort(descending=True, stable=True)[:MOST_TERMS].tolist())

@@ -33,6 +33,10 @@ class Schedule:
     plateau: bool
     """Halve the rate when validation stalls and keep the best epoch, in place of one cycle."""
     input_dropout: float
+    edge_effort: float = 1
+    """A factor on the steps of supervised E and EH links, which the teacher leans on least."""
+    student_effort: float = 1
+    """A factor on the steps of links that have pseudolabels."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,8 @@ STANDARD = Settings(
         crop=48,
         plateau=False,
         input_dropout=0.1,
+        edge_effort=0.5,
+        student_effort=2,
     ),
     anomalies=True,
     ensemble="S-LR_FW",

@@ -19,10 +19,18 @@ from eo_fill.record import Record
 
 SAMPLE_CELLS = 500_000
 
-# On anomalies, the candidates that build on the regression start with open gates and the rest
-# nearly shut: a few held-out months are too little to learn that from nothing.
-OPEN_GATES = {"regression": -1.2, "trees": 0.0, "AH": -1.0, "CH": -1.0}
-SHUT_GATE = -4.5
+# On anomalies, each kind of candidate starts with this share of the weight, and is held near it:
+# a few held-out months are too little to learn the weights from nothing.
+PRIOR_SHARES = {
+    "trees": 0.45,
+    "regression": 0.15,
+    "AH": 0.15,
+    "CH": 0.1,
+    "E": 0.1,
+    "EH": 0.02,
+    "seasonal": 0.02,
+    "climatology": 0.01,
+}
 RESTRAINT = 0.15
 
 
@@ -96,8 +104,9 @@ def fit_teacher(
     stacked, wanted, weights = map(torch.cat, zip(*batches, strict=True))
     gates, restraint = [0.0] * len(candidates), 0.0
     if graph.layout.anomalies:
-        gates = [OPEN_GATES.get(kind_of(node), SHUT_GATE) for node in candidates]
-        gates = [gate - max(gates) for gate in gates]
+        kinds = [kind_of(node) for node in candidates]
+        shares = torch.tensor([PRIOR_SHARES[own] / kinds.count(own) for own in kinds])
+        gates = (0.5 * shares / shares.max()).logit().tolist()
         restraint = RESTRAINT / len(graph.parts["labels"]["cache_labels_months"])
     learned = fit_ensemble(part, kind, stacked, wanted, weights, gates, restraint, seed)
     part.describe(candidates=list(candidates), ensemble=kind, weights=learned)

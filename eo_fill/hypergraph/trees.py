@@ -7,7 +7,7 @@ from torch import Tensor
 
 from eo_fill.hypergraph.parts import Part
 
-TREES = {
+TREES: dict[str, object] = {
     "max_depth": 5,
     "eta": 0.08,
     "subsample": 0.6,

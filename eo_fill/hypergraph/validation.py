@@ -74,7 +74,9 @@ def validate(
         spread_ratio=overall.spread_ratio,
         by_age=_by_age(sums, {month: ages[month] for month in scored}),
     )
-    part.save(skill=ratio(*squared, np.nan).astype(np.float32), errors=np.stack(thinned))
+    part.save(
+        skill=ratio(squared[0], squared[1], np.nan).astype(np.float32), errors=np.stack(thinned)
+    )
     part.describe(summary=summary.model_dump(), widths=asdict(_widths(filler.widths, misses, ages)))
 
 
