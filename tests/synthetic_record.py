@@ -1,0 +1,71 @@
+"""Synthetic layers in memory, with a planted signal, for tests of training and filling."""
+
+import hashlib
+from contextlib import contextmanager
+
+import numpy as np
+from distributed import Client
+from scipy.ndimage import gaussian_filter
+
+from eo_fill.hypergraph.manifest import Roles
+from eo_fill.months import month_range
+
+MONTHS = month_range("2001-01", "2006-12")
+SHAPE = (10, 14)
+SEA = np.s_[..., :3, :4]
+
+
+class MemoryRecord:
+    def __init__(self, layers):
+        rows, columns = next(iter(layers.values())).shape[1:]
+        self.lat, self.lon = np.linspace(10, 28, rows), np.linspace(0, 26, columns)
+        self.maps = {
+            name: {m: v for m, v in zip(MONTHS, cube, strict=True) if np.isfinite(v).any()}
+            for name, cube in ((name, cube.astype("f4")) for name, cube in layers.items())
+        }
+
+    def months(self, layer):
+        return list(self.maps[layer])
+
+    def read(self, layer, month):
+        blank = np.full((len(self.lat), len(self.lon)), np.nan, "f4")
+        return self.maps[layer].get(month, blank)
+
+    def digest(self, layer, month):
+        values = self.maps[layer].get(month)
+        return None if values is None else hashlib.sha256(values.tobytes()).hexdigest()
+
+
+def weather(seed, shape=SHAPE, radius=1.5):
+    noise = np.random.default_rng(seed).normal(size=(len(MONTHS), *shape))
+    field = gaussian_filter(noise, (0, radius, radius), mode="wrap")
+    return field / field.std()
+
+
+def synthetic_layers(shape=SHAPE):
+    """Leaf follows the rain on land; fire follows the heat and is mostly zero."""
+    season = np.sin(np.arange(len(MONTHS)) * np.pi / 6)[:, None, None]
+    rain, heat = weather(1, shape), weather(2, shape)
+    leaf = 8 + 2 * season + rain + 0.3 * weather(3, shape)
+    leaf[SEA] = np.nan
+    fire = 1e-12 * np.maximum(heat + 0.3 * weather(4, shape) - 0.5, 0) ** 2
+    return {"rain": rain + season, "heat": 290 + heat, "leaf": leaf, "fire": fire}
+
+
+def without(cube, where):
+    cube = cube.copy()
+    cube[where] = np.nan
+    return cube
+
+
+def roles_of(layers):
+    outputs = [name for name in ("fire", "leaf") if name in layers]
+    return Roles(inputs=sorted(set(layers) - set(outputs)), outputs=outputs)
+
+
+@contextmanager
+def one_worker():
+    options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
+    options |= {"processes": False, "protocol": "tcp", "host": "127.0.0.1"}
+    with Client(set_as_default=False, **options) as client:
+        yield client
