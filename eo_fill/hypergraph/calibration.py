@@ -18,7 +18,7 @@ from eo_fill.hypergraph.kriging import fit_covariance
 from eo_fill.hypergraph.layers import OutputLayer
 from eo_fill.hypergraph.normals import ratio
 from eo_fill.hypergraph.parts import Part, to_half
-from eo_fill.hypergraph.trust import Evidence, Trial, blend, regional_trust
+from eo_fill.hypergraph.trust import Evidence, Trial, blend, link_trust, seasonal_trust
 from eo_fill.record import Record, Withholding
 from eo_fill.scoring.metrics import temporal_variance
 
@@ -120,20 +120,16 @@ def calibrate(
 
 def _trust(trials: Trials) -> tuple[np.ndarray, np.ndarray]:
     output = trials.output
-
-    def of_seasonal(cases: Iterator[Trial]) -> Evidence:
-        return Evidence(output, ((t.observed, t.climatology, t.seasonal) for t in cases))
-
-    seasonal = regional_trust(
-        output, of_seasonal(trials.crossed()), of_seasonal(iter(trials.held_out))
+    crossed, held_out = (
+        Evidence(output, ((t.observed, t.climatology, t.seasonal) for t in cases))
+        for cases in (trials.crossed(), trials.held_out)
     )
-
-    def of_link(cases: Iterator[Trial]) -> Evidence:
-        return Evidence(output, ((t.observed, t.usual(seasonal), t.link) for t in cases))
-
-    return seasonal, regional_trust(
-        output, of_link(trials.crossed()), of_link(iter(trials.held_out))
+    seasonal = seasonal_trust(output, crossed, held_out)
+    crossed, held_out = (
+        Evidence(output, ((t.observed, t.usual(seasonal), t.link) for t in cases))
+        for cases in (trials.crossed(), trials.held_out)
     )
+    return seasonal, link_trust(output, crossed, held_out)
 
 
 def _save_optimism(part: Part, trials: Trials) -> None:

@@ -10,9 +10,9 @@ from eo_fill.hypergraph.normals import ratio
 
 HELD_OUT_WEIGHT = 2
 REGIONS_ACROSS = 12
-# Tuning the regression's penalties flatters its out-of-block error by a few percent, so a gain
-# below this counts only if the held-out months show one too.
-CONVINCING_GAIN = 0.1
+CROSSED_GAIN = 0.1
+SIGNIFICANT = 2.2
+PLAIN_GAIN = 0.25
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,19 @@ class Evidence:
         self, output: OutputLayer, cases: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]
     ) -> None:
         self.sums = np.zeros((3, *output.layout.shape))
+        self._monthly_gains: list[float] = []
         for observed, fallback, bolder in cases:
             needed, added = observed - fallback, bolder - fallback
             weights = output.importance * np.isfinite(needed + added)
-            self.sums += weights * np.nan_to_num([added * needed, added**2, needed**2])
+            terms = weights * np.nan_to_num([added * needed, added**2, needed**2])
+            self.sums += terms
+            self._monthly_gains.append(float(2 * terms[0].sum() - terms[1].sum()))
+
+    @property
+    def significance(self) -> float:
+        """The mean monthly gain, in standard errors."""
+        gains = np.array(self._monthly_gains)
+        return float(gains.mean() / gains.std() * (len(gains) - 1) ** 0.5) if gains.std() else 0.0
 
     @property
     def gain(self) -> float:
@@ -57,11 +66,25 @@ class Evidence:
         return float(agreement / boldness) if boldness else 1.0
 
 
-def regional_trust(output: OutputLayer, crossed: Evidence, held_out: Evidence) -> np.ndarray:
+def seasonal_trust(output: OutputLayer, crossed: Evidence, held_out: Evidence) -> np.ndarray:
+    """In the seasonal regression, over the plain monthly mean."""
+    shown = held_out.gain > 0 or crossed.gain >= CROSSED_GAIN
+    return shown * _regional_trust(output, crossed, held_out)
+
+
+def link_trust(output: OutputLayer, crossed: Evidence, held_out: Evidence) -> np.ndarray:
+    """In the link, over that climatology.
+
+    Only held-out months can show that there is skill at all. On a short record, tuning so many
+    penalties gives even pure noise a large gain out of block.
+    """
+    shown = held_out.significance >= SIGNIFICANT or held_out.gain >= PLAIN_GAIN
+    return shown * _regional_trust(output, crossed, held_out)
+
+
+def _regional_trust(output: OutputLayer, crossed: Evidence, held_out: Evidence) -> np.ndarray:
     """1 where the bolder prediction holds up, falling to 0 where it does no good."""
     layout = output.layout
-    if held_out.gain <= 0 and crossed.gain < CONVINCING_GAIN:
-        return np.zeros(layout.shape, np.float32)
     sums = (crossed.sums + HELD_OUT_WEIGHT * held_out.sums)[:2]
     agreement, boldness = layout.blur(sums, max(min(layout.shape) / REGIONS_ACROSS, 2))
     overall = ratio(sums[0].sum(), sums[1].sum(), 0)

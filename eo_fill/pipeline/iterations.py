@@ -7,13 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from eo_fill.hypergraph.parts import Part
-from eo_fill.hypergraph.settings import EnsembleKind
+from eo_fill.hypergraph.settings import EnsembleKind, Settings
 from eo_fill.hypergraph.topology import Link
 from eo_fill.pipeline.curriculum import Curriculum
 from eo_fill.pipeline.workshop import Parts
 
 CONVERGED = 0.995
 """An iteration must bring the published error below this share of the last one's."""
+EDGE_HANDICAP = 1.2
+"""An edge can win a few check months by luck, while AH's linear path was tested on all months."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ def iterate(curriculum: Curriculum, ensemble: EnsembleKind | None = None) -> Ite
                 [
                     Student(link, parts[link.name], errors[name][link.name])
                     for link in curriculum.shortlist(name, errors[name], with_aggregate)
-                ]
+                ],
+                settings,
             )
             for name in curriculum.outputs
         }
@@ -81,7 +84,8 @@ def iterate(curriculum: Curriculum, ensemble: EnsembleKind | None = None) -> Ite
                     Student(link, folder, Part(score).meta["errors"][link.name])
                     for layer, link, folder, score in submitted
                     if layer == name
-                ]
+                ],
+                settings,
             )
             for name in last.students
         }
@@ -110,5 +114,6 @@ def converge(curriculum: Curriculum) -> Iteration:
     return best
 
 
-def _ranked(students: list[Student]) -> list[Student]:
-    return sorted(students, key=lambda student: student.error)
+def _ranked(students: list[Student], settings: Settings) -> list[Student]:
+    handicap = EDGE_HANDICAP if settings.anomalies else 1
+    return sorted(students, key=lambda one: one.error * (handicap if one.link.kind == "E" else 1))
