@@ -18,6 +18,7 @@ from eo_fill.pipeline.versions import (
     Basis,
     ChangedSettingsError,
     Version,
+    data_digest,
     find_basis,
     free_name,
     save_version,
@@ -61,14 +62,34 @@ def ingest(job: Job, settings: Project, archive_path: Path) -> None:
     """Failures go into the summary, so that the run can do the rest and fail at its end."""
     from eo_fill.archive.ingest import ingest as ingest_layers
 
+    stamp = _ingest_stamp(settings, archive_path)
+    stamp.parent.mkdir(parents=True, exist_ok=True)
+    for other in set(stamp.parent.iterdir()) - {stamp}:
+        other.unlink()
     report = ingest_layers(
         settings.grid, settings.layers, settings.folder, archive_path, job.progress
     )
+    stamp.touch()
     for layer, months in report.changed.items():
-        if months:
-            job.summary.ingested[layer] = sorted({*job.summary.ingested.get(layer, []), *months})
+        job.summary.ingested[layer] = sorted({*job.summary.ingested.get(layer, []), *months})
     job.summary.notes += [note for note in report.notes if note not in job.summary.notes]
     job.summary.failure = report.failure_message()
+
+
+def _ingest_stamp(settings: Project, archive_path: Path) -> Path:
+    """Exists once an ingest into this archive has run to its end with these settings."""
+    return settings.state_folder / "ingested" / archive_path.name / data_digest(settings)
+
+
+def _open_archive(basis: Basis) -> Archive:
+    """A stage that is run alone must not take values decoded with other settings for these."""
+    stamp = _ingest_stamp(basis.settings, basis.archive_path)
+    if stamp.parent.exists() and not stamp.exists():
+        raise EoFillError(
+            f"{basis.archive_path} was not fully ingested with today's [grid] and [layers]. "
+            "Run `eo-fill ingest` first."
+        )
+    return Archive(basis.archive_path)
 
 
 def roles_of(settings: Project, archive: Archive) -> Roles:
@@ -110,7 +131,9 @@ def ensure_model(job: Job, basis: Basis) -> Basis:
     """Train if there is no model. One that replaces a lost model starts a new version."""
     if basis.version:
         return basis
-    archive = Archive(basis.archive_path)
+    archive = _open_archive(basis)
+    if job.summary.failure and not all(map(archive.months, basis.settings.layers)):
+        raise EoFillError("Nothing was trained or published.")  # the failure says why
     model = train(job, basis.settings, archive, roles_of(basis.settings, archive))
     release = current_release(job.store)
     if release is None:
@@ -165,7 +188,7 @@ def publish(job: Job, basis: Basis) -> None:
         )
     refresh(job.store)
     before = current_release(job.store)
-    archive = Archive(basis.archive_path)
+    archive = _open_archive(basis)
     published = published_items(job, before)
     _refuse_lost_observations(settings, archive, published)
     drafts = draft(job, settings, version, archive, published)

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from eo_fill.config.project import Project, load_project
 from eo_fill.errors import EoFillError
-from eo_fill.files import replacing
+from eo_fill.files import digest_of, replacing
 from eo_fill.months import Month
 from eo_fill.product.records import Release
 
@@ -171,6 +171,12 @@ def _definition(project: Project) -> dict[str, str]:
         for table, keys in tables.items()
         for key, value in keys.items()
     }
+
+
+def data_digest(project: Project) -> str:
+    """Changes with any key that decides what an ingest stores."""
+    definition = _definition(project).items()
+    return digest_of({key: text for key, text in definition if not key.startswith("model.")})
 
 
 def changed_keys(old: Project, new: Project) -> list[str]:

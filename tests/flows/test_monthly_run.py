@@ -60,8 +60,8 @@ def test_a_run_catches_up_with_the_same_model_and_leaves_early_items_alone(flows
     assert tiny.checksums(published.parent / "models") == models
     rewritten = [month for month in after if after[month] != before.get(month)]
     assert rewritten == summary.layers["leaf"].written
-    # December's temporal consistency looks one month ahead.
-    assert set(rewritten) - {"2003-12"} == {"2004-01", "2004-02", "2004-03"}
+    # A link sees the next month's inputs, and temporal consistency the next month's link.
+    assert rewritten == month_range("2003-11", "2004-03")
 
 
 def test_late_and_corrected_files_end_as_a_product_made_in_one_go(flows, published):
@@ -192,6 +192,11 @@ def test_a_model_that_replaces_a_lost_one_is_a_new_version(flows, published):
 def test_the_stages_one_by_one_give_what_a_run_gives(flows, published, tmp_path):
     file = tiny.write_tiny_project(tmp_path / "staged")
     with pytest.raises(EoFillError, match="eo-fill ingest"):
+        flows.train(file)
+    tiny.append(file, "scale = 2")
+    flows.ingest(file)
+    tiny.edit(file, "scale = 2", "")
+    with pytest.raises(EoFillError, match=r"not fully ingested with today's.*eo-fill ingest"):
         flows.train(file)
     flows.ingest(file)
     with pytest.raises(EoFillError, match="eo-fill train"):
