@@ -11,8 +11,8 @@ from eo_fill.hypergraph.normals import ratio
 HELD_OUT_WEIGHT = 2
 REGIONS_ACROSS = 12
 CROSSED_GAIN = 0.1
-SIGNIFICANT = 2.2
-PLAIN_GAIN = 0.25
+SIGNIFICANT = 2.5
+PLAIN_GAIN = 0.15
 
 
 @dataclass(frozen=True)
