@@ -64,6 +64,8 @@ def background(command, log, **variables):
             stdout=stream,
             stderr=stream,
             start_new_session=True,
+            # Tests that were started in the background ignore Ctrl-C, and would pass that on.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
     try:
         yield process

@@ -4,6 +4,7 @@ import hashlib
 from contextlib import contextmanager
 
 import numpy as np
+import torch
 from distributed import Client
 from scipy.ndimage import gaussian_filter
 
@@ -65,6 +66,7 @@ def roles_of(layers):
 
 @contextmanager
 def one_worker():
+    torch.set_num_threads(1)
     options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
     options |= {"processes": False, "protocol": "tcp", "host": "127.0.0.1"}
     with Client(set_as_default=False, **options) as client:

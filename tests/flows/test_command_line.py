@@ -93,7 +93,7 @@ def test_ctrl_c_is_quiet_and_stops_the_temporary_server_and_the_local_cluster(tm
         children = psutil.Process(run.pid).children(recursive=True)
         commands = " ".join(part for child in children for part in child.cmdline())
         os.killpg(run.pid, signal.SIGINT)
-        assert run.wait() == 130, log.read_text()
+        assert run.wait(servers.PATIENCE_SECONDS) == 130, log.read_text()
     assert "temporary_server" in commands
     assert "local_cluster" in commands
     *progress, last = log.read_text().splitlines()
