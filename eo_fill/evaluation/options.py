@@ -4,9 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from pydantic import Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
-from eo_fill.config.base import Table
 from eo_fill.errors import EoFillError
 from eo_fill.hypergraph.manifest import Roles
 from eo_fill.hypergraph.settings import EnsembleKind
@@ -20,7 +19,7 @@ LARGEST_MTE = 1000
 FEWEST_TEST = 3
 
 
-class Options(Table):
+class Options(BaseModel, extra="forbid", frozen=True):
     split: str | None = None
     """Counts of labelled, test and unlabelled months, or the first test and unlabelled months."""
     only: tuple[Comparison, ...] = get_args(Comparison)
