@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint bench bench-gpu
 
 install: .venv/installed
 
@@ -15,6 +15,12 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+bench: install
+	$(BIN)/python -m benchmarks $(PARTS)
+
+bench-gpu: install
+	$(BIN)/python -m benchmarks --gpu step full
 
 lint: install
 	$(BIN)/ruff check .

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 
 from eo_fill.hypergraph import trees
+from eo_fill.hypergraph.arrays import to_half
 from eo_fill.hypergraph.graph import Graph
-from eo_fill.hypergraph.parts import Part, to_half
+from eo_fill.hypergraph.parts import Part
 from eo_fill.hypergraph.patches import Patch
-from eo_fill.hypergraph.regression import CHUNK_CELLS, Solution
-from eo_fill.hypergraph.steps import SAMPLE_CELLS
+from eo_fill.hypergraph.ridge import Ridge
+from eo_fill.hypergraph.steps import TREE_CELLS
 
 RIDGE_PENALTY = 20
+CHUNK_CELLS = 512
 
 
 def climatology(part: Part, graph: Graph, layer: str, months: Sequence[int]) -> None:
@@ -49,7 +51,7 @@ def xgboost(part: Part, graph: Graph, layer: str, months: Sequence[int]) -> None
 
     batches = [
         (channels(patch), patch.read(output.labels), patch.take(output.importance))
-        for patch in layout.sample(output.months, output.domain, SAMPLE_CELLS)
+        for patch in layout.sample(output.months, output.domain, TREE_CELLS)
     ]
     seen, wanted, weights = map(torch.cat, zip(*batches, strict=True))
     trees.fit_booster(part, trees.TREES, seen, wanted, weights, seed=0)
@@ -86,12 +88,11 @@ def _per_cell(
             Patch(np.array(when), cells[None, None]) for when in (output.months, months)
         )
         design, ahead = (
-            torch.stack(columns(patch))[:, :, 0].permute(2, 1, 0) / penalty**0.5
-            for patch in (known, wanted)
+            torch.stack(columns(patch))[:, :, 0].permute(2, 0, 1) for patch in (known, wanted)
         )
-        target = known.read(output.labels)[:, 0].T
-        slopes = Solution(design * target.isfinite()[..., None], target.nan_to_num()).coefficients()
-        maps[:, cells] = to_half((ahead @ slopes[..., None])[..., 0].T.numpy())
+        target, every_month = known.read(output.labels)[:, 0].T, torch.arange(len(known.months))
+        fit = Ridge(design, every_month, target.isfinite(), target.nan_to_num(), penalty, block=1)
+        maps[:, cells] = to_half((fit.coefficients[:, None] @ ahead)[:, 0].T.numpy())
 
 
 BASELINES = {

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from eo_fill.hypergraph.arrays import to_half
+from eo_fill.hypergraph.devices import accelerated
 from eo_fill.hypergraph.filling import Filler
 from eo_fill.hypergraph.graph import Graph
 from eo_fill.hypergraph.layers import OutputLayer
-from eo_fill.hypergraph.parts import Part, to_half
+from eo_fill.hypergraph.parts import Part
 from eo_fill.hypergraph.topology import output_of
 from eo_fill.months import from_ordinal
 from eo_fill.record import Record
@@ -26,6 +28,7 @@ def fill_months(
         maps[index] = to_half(output.scaled(month, filler.fill(layer, from_ordinal(month)).values))
 
 
+@accelerated
 def measure(
     part: Part, graph: Graph, truth: Record, nodes: Sequence[str], months: Sequence[int]
 ) -> None:
@@ -45,7 +48,7 @@ def measure(
         observed, usual = truth.read(layer, from_ordinal(month)), reference.mean[month % 12]
         (patch,) = layout.whole_maps([month])
         for index, node in enumerate(nodes):
-            anomaly = patch.without_halo(graph.predict(node, patch))[0].numpy()
+            anomaly = graph.map(node, patch)
             predicted = np.where(output.domain, output.physical(month, anomaly), usual)
             weighted[index, step] = astuple(error_sums(predicted, observed, usual, layout.area))
             unit = [field / np.float64(extent) for field in (predicted, observed, usual)]

@@ -1,9 +1,11 @@
 """A layer's fill before any of its own observations are used."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
 
+from eo_fill.hypergraph.arrays import to_single, zeroed
 from eo_fill.hypergraph.graph import Graph
 from eo_fill.hypergraph.keys import REACH
 from eo_fill.hypergraph.layers import observations
@@ -41,17 +43,18 @@ class Background:
         growth = 1 + sum(
             self.part.meta["without"][name]["growth"] for name in self.missing_inputs(month)
         )
-        ceiling = self.part["spread_without_inputs"]
-        factor = np.where(self.trust(month) > 0, np.minimum(np.sqrt(growth), ceiling), ceiling)
-        return (self.part["spread"][month % 12] * factor).astype(np.float32)
+        ceiling = to_single(self.part["spread_without_inputs"])
+        factor = np.where(self.trust(month) > 0, np.minimum(math.sqrt(growth), ceiling), ceiling)
+        return to_single(self.part["spread"][month % 12]) * factor
 
     def _anomaly(self, month: int) -> np.ndarray:
         trust = self.trust(month)
         link = seasonal = np.zeros(self.graph.layout.shape, np.float32)
+        (patch,) = self.graph.layout.whole_maps([month])
         if trust.any():
-            (link,) = self.graph.maps(self.part.meta["node"], [month])
-        if trust[self.output.domain].min() < 1:
-            (seasonal,) = self.graph.maps(f"seasonal.{self.layer}", [month])
+            link = self.graph.map(self.part.meta["node"], patch)
+        if (self.output.domain & (trust < 1)).any():
+            seasonal = self.graph.map(f"seasonal.{self.layer}", patch)
         return blend(seasonal * self.part["trust_seasonal"], link, trust)
 
     def values(self, month: int) -> np.ndarray:
@@ -70,6 +73,6 @@ class Background:
         if not self.is_observed(self.layer, month):
             return np.full(self.graph.layout.shape, np.nan, np.float32)
         error = self.output.scaled(month, self.observed(month)) - self.anomaly(month)
-        scaled = (error + np.nan_to_num(self._optimism(month))) / self.spread(month)
+        scaled = (error + zeroed(to_single(self._optimism(month)))) / self.spread(month)
         # A cell that never varied in training has next to no scale, and must not swamp the rest.
         return scaled.clip(-8, 8)

@@ -4,22 +4,26 @@ It draws on two kinds of honest error: the regressions' out-of-block predictions
 labelled month, and a trial model's predictions for the months that were held out from it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from eo_fill.hypergraph import intervals
+from eo_fill.hypergraph.arrays import to_half, to_single, zeroed
 from eo_fill.hypergraph.background import Background
 from eo_fill.hypergraph.correction import fit_persistence
 from eo_fill.hypergraph.graph import Graph
 from eo_fill.hypergraph.kriging import fit_covariance
 from eo_fill.hypergraph.layers import OutputLayer
 from eo_fill.hypergraph.normals import ratio
-from eo_fill.hypergraph.parts import Part, to_half
+from eo_fill.hypergraph.parts import Part
+from eo_fill.hypergraph.patches import Layout, Patch
 from eo_fill.hypergraph.trust import Evidence, Trial, blend, link_trust, seasonal_trust
-from eo_fill.record import Record, Withholding
+from eo_fill.record import Record
 from eo_fill.scoring.metrics import temporal_variance
 
 TRIAL_PREFIX = "trial/"
@@ -27,6 +31,7 @@ RESIDUAL_CELLS = 32_000_000
 FEWEST_RESIDUAL_MAPS = 48
 QUANTILE_SAMPLE = 1_000_000
 MONTHS_WITHOUT_AN_INPUT = 12
+CELLS_WITHOUT_AN_INPUT = 150_000
 FLATTERY_MONTHS = 3
 
 
@@ -48,6 +53,8 @@ class Trials:
         has_regression = f"regression.{layer}" in graph.parts
         self.linear_path = f"{'regression' if sees_all and has_regression else 'seasonal'}.{layer}"
         """The regression that is nearest to the node, and stands in for it out of block."""
+        others = self.output.part["count"].astype(np.float32) - 1
+        self._leverage = ratio(np.ones_like(others), others, np.nan)
         self.held_out = list(self._held_out())
 
     def _held_out(self) -> Iterator[Trial]:
@@ -58,12 +65,11 @@ class Trials:
         for month, usual, link in zip(
             months, seasonal, self.trial.maps(self.node, months), strict=True
         ):
-            yield Trial(month, labels(month).astype(np.float32), zero, usual, link)
+            yield Trial(month, to_single(labels(month)), zero, usual, link)
 
     def climatology_optimism(self, month: int) -> np.ndarray:
         """How much nearer a month's own value draws the climatology to it."""
-        others = self.output.part["count"][month % 12].astype(np.float32) - 1
-        return ratio(self.output.labels(month).astype(np.float32), others, np.nan)
+        return to_single(self.output.labels(month)) * self._leverage[month % 12]
 
     def crossed(self) -> Iterator[Trial]:
         seasonal, linear = (
@@ -72,7 +78,7 @@ class Trials:
         )
         for month in self.output.months:
             observed, usual, link = (
-                cube(month).astype(np.float32) for cube in (self.output.labels, seasonal, linear)
+                to_single(cube(month)) for cube in (self.output.labels, seasonal, linear)
             )
             climatology = -self.climatology_optimism(month)
             # A season seen only once has no climatology without that month.
@@ -107,13 +113,13 @@ def calibrate(
         "predictors": list(trials.predictors),
         "floor": floor,
         "ceiling": ceiling,
-        "without": _without_each_input(part, trials, record),
+        "without": _without_each_input(part, trials),
         "observed_variance": _observed_variance(output),
         **_error_sizes(part, trials, floor),
     }
     part.describe(**meta)
     if safeguards:
-        live = Graph(graph.layout, graph.folders, record)
+        live = Graph(graph.layout, graph.folders, live=True)
         background = Background(live, record, layer, part)
         part.describe(**meta, **_residual_structure(part, background, for_holes, seed))
 
@@ -121,12 +127,12 @@ def calibrate(
 def _trust(trials: Trials) -> tuple[np.ndarray, np.ndarray]:
     output = trials.output
     crossed, held_out = (
-        Evidence(output, ((t.observed, t.climatology, t.seasonal) for t in cases))
+        Evidence(output.importance, ((t.observed, t.climatology, t.seasonal) for t in cases))
         for cases in (trials.crossed(), trials.held_out)
     )
     seasonal = seasonal_trust(output, crossed, held_out)
     crossed, held_out = (
-        Evidence(output, ((t.observed, t.usual(seasonal), t.link) for t in cases))
+        Evidence(output.importance, ((t.observed, t.usual(seasonal), t.link) for t in cases))
         for cases in (trials.crossed(), trials.held_out)
     )
     return seasonal, link_trust(output, crossed, held_out)
@@ -141,9 +147,9 @@ def _save_optimism(part: Part, trials: Trials) -> None:
     )
     optimism = part.allocate_cube("optimism", output.months, output.layout.shape)
     for index, month in enumerate(output.months):
-        climatology = np.nan_to_num(trials.climatology_optimism(month))
-        usual = blend(climatology, seasonal(month), part["trust_seasonal"])
-        optimism[index] = to_half(blend(usual, linear(month), part["trust_link"]))
+        climatology = zeroed(trials.climatology_optimism(month))
+        usual = blend(climatology, to_single(seasonal(month)), part["trust_seasonal"])
+        optimism[index] = to_half(blend(usual, to_single(linear(month)), part["trust_link"]))
 
 
 def _error_sizes(part: Part, trials: Trials, floor: float | None) -> dict[str, Any]:
@@ -163,10 +169,10 @@ def _error_sizes(part: Part, trials: Trials, floor: float | None) -> dict[str, A
     for trial in trials.crossed():
         size, expected = spread[trial.month % 12], fill(trial, trial.link)
         varying = np.isfinite(trial.observed) & (size > intervals.SMALLEST_SPREAD)
-        physical = output.physical(trial.month, expected)
-        headroom = intervals.headroom_class(physical, size * output.scale, floor)
-        errors.append(((trial.observed - expected) / size)[varying][::stride].copy())
-        classes.append(headroom[varying][::stride].copy())
+        cells = np.flatnonzero(varying)[::stride]
+        physical = output.physical(trial.month, expected).take(cells)
+        errors.append(((trial.observed - expected) / size).take(cells))
+        classes.append(intervals.headroom_class(physical, (size * output.scale).take(cells), floor))
 
     # Those were the linear path's errors. The held-out months show how the link's compare.
     linear = trials.trial.maps(trials.linear_path, [trial.month for trial in trials.held_out])
@@ -187,24 +193,35 @@ def _error_sizes(part: Part, trials: Trials, floor: float | None) -> dict[str, A
     }
 
 
-def _without_each_input(part: Part, trials: Trials, record: Record) -> dict[str, dict[str, float]]:
+def _without_each_input(part: Part, trials: Trials) -> dict[str, dict[str, float]]:
     """With one input lost: the share of the link's anomaly to keep, and its error's growth."""
     effects = {}
     output, layout = trials.output, trials.graph.layout
-    cases = trials.held_out[:: -(-len(trials.held_out) // MONTHS_WITHOUT_AN_INPUT)]
-    months = [trial.month for trial in cases]
-    usual = [trial.usual(part["trust_seasonal"]) for trial in cases]
-    observed = [trial.observed for trial in cases]
-    complete = Evidence(output, zip(observed, usual, (trial.link for trial in cases), strict=True))
+    step = -(-len(trials.held_out) // MONTHS_WITHOUT_AN_INPUT)
+    cases = {trial.month: trial for trial in trials.held_out[::step]}
+    patches = layout.sample(list(cases), output.domain, CELLS_WITHOUT_AN_INPUT)
+
+    def sampled(read: Callable[[Patch], Tensor]) -> np.ndarray:
+        return np.concatenate([patch.without_halo(read(patch)) for patch in patches])
+
+    def of_trials(field: Callable[[Trial], np.ndarray]) -> np.ndarray:
+        return sampled(lambda patch: patch.read(lambda month: field(cases[month])))
+
+    importance = sampled(lambda patch: patch.take(output.importance))
+    observed = of_trials(lambda trial: trial.observed)
+    usual = of_trials(lambda trial: trial.usual(part["trust_seasonal"]))
+
+    def evidence(link: np.ndarray) -> Evidence:
+        return Evidence(importance, [(observed, usual, link)])
+
+    complete = evidence(of_trials(lambda trial: trial.link))
     for name in trials.predictors:
-        lacking = Graph(
-            layout, trials.trial.folders, Withholding(record, {name: record.months(name)})
+        lacking = trials.trial.lacking(name)
+        link = sampled(partial(lacking.predict, trials.node))
+        share = float(
+            np.clip(evidence(link).best_share / np.clip(complete.best_share, 0.5, 1), 0, 1)
         )
-        links = list(lacking.maps(trials.node, months))
-        best = Evidence(output, zip(observed, usual, links, strict=True)).best_share
-        share = float(np.clip(best / np.clip(complete.best_share, 0.5, 1), 0, 1))
-        shrunk = (blend(fallback, link, share) for fallback, link in zip(usual, links, strict=True))
-        gain = Evidence(output, zip(observed, usual, shrunk, strict=True)).gain
+        gain = evidence(blend(usual, link, share)).gain
         effects[name] = {
             "share": share,
             "growth": max((1 - gain) / max(1 - complete.gain, 1e-3) - 1, 0),
@@ -215,18 +232,24 @@ def _without_each_input(part: Part, trials: Trials, record: Record) -> dict[str,
 def _observed_variance(output: OutputLayer) -> list[float | None]:
     """The observations' own three-month variance, for each calendar month."""
     by_season: list[list[float]] = [[] for _ in range(12)]
+    physical = lru_cache(3)(lambda month: output.physical(month, to_single(output.labels(month))))
     for month in output.months:
-        window = [output.physical(m, output.labels(m)) for m in range(month - 1, month + 2)]
+        window = [physical(other) for other in range(month - 1, month + 2)]
         if (variance := temporal_variance(window, output.layout.area)) is not None:
             by_season[month % 12].append(variance)
     return [float(np.mean(values)) if values else None for values in by_season]
+
+
+def residual_maps(layout: Layout) -> int:
+    """How many of the latest months the residuals' persistence and covariance are learned from."""
+    return max(RESIDUAL_CELLS // layout.size, FEWEST_RESIDUAL_MAPS)
 
 
 def _residual_structure(
     part: Part, background: Background, for_holes: bool, seed: int
 ) -> dict[str, Any]:
     output, layout = background.output, background.graph.layout
-    months = output.months[-max(RESIDUAL_CELLS // layout.size, FEWEST_RESIDUAL_MAPS) :]
+    months = output.months[-residual_maps(layout) :]
     maps = np.stack([background.residual(month) for month in months])
     importance = output.importance * part["spread"].astype(np.float32).mean(0) ** 2
     structure: dict[str, Any] = {

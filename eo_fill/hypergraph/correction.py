@@ -6,8 +6,9 @@ from functools import lru_cache
 
 import numpy as np
 
+from eo_fill.hypergraph.arrays import zeroed
 from eo_fill.hypergraph.keys import REACH
-from eo_fill.hypergraph.kriging import Covariance, krige
+from eo_fill.hypergraph.kriging import Covariance, Kriging
 from eo_fill.hypergraph.patches import Cube, Layout
 
 BROAD_RADIUS = 3
@@ -44,7 +45,7 @@ def fit_persistence(
     recent: dict[int, tuple[np.ndarray, np.ndarray]] = {}
     for month, field in zip(months, maps, strict=True):
         recent = {other: held for other, held in recent.items() if other >= month - 2}
-        now = np.stack(split_scales(layout, np.nan_to_num(field)))
+        now = np.stack(split_scales(layout, zeroed(field)))
         recent[month] = now, np.isfinite(field)
         for other, (before, seen) in recent.items():
             weights = importance * (seen & np.isfinite(field))
@@ -73,31 +74,38 @@ class Corrector:
         self.persistence, self.covariance = persistence, covariance
         self.residuals = lru_cache(2 * REACH + 2)(residuals)
         self._neighbour = lru_cache(2 * REACH + 2)(self._completed_scales)
+        # Months are filled in order, so weights are solved once and kept until their own month.
+        self._month = 0
+        self._krigings: dict[int, Kriging] = {}
 
-    def _complete(self, field: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        missing = np.isnan(field)
-        if self.covariance is None:
-            return np.nan_to_num(field), missing.astype(np.float32)
-        return krige(self.layout, self.covariance, field, self.domain & missing)
+    def _solve(self, month: int) -> Kriging:
+        missing = np.isnan(self.residuals(month))
+        return Kriging(self.layout, self.covariance, ~missing, self.domain & missing)
 
     def _completed_scales(self, month: int) -> tuple[tuple[np.ndarray, ...], np.ndarray] | None:
         field = self.residuals(month)
         if np.isnan(field).all():
             return None
-        completed, left = self._complete(field)
-        return split_scales(self.layout, completed), 1 - left
+        kriging = self._krigings.get(month) or self._solve(month)
+        if month >= self._month:
+            self._krigings[month] = kriging
+        return split_scales(self.layout, kriging.complete(field)), 1 - kriging.left
 
     def correct(self, month: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The expected residual, and the shares of variance left after time and after space."""
-        around = {lag: self._neighbour(month + lag) for lag in range(-REACH, REACH + 1) if lag}
-        nearby = {lag: found for lag, found in around.items() if found is not None}
-        expected, after_time = np.zeros(self.layout.shape), np.ones(self.layout.shape)
+        self._month = month
+        self._krigings = {m: own for m, own in self._krigings.items() if 0 <= m - month <= REACH}
+        around = {lag: self._neighbour(month + lag) for lag in range(-REACH, REACH + 1)}
+        nearby = {lag: found for lag, found in around.items() if lag and found is not None}
+        expected = np.zeros(self.layout.shape, np.float32)
+        after_time = np.ones_like(expected)
         for scale, persistence in enumerate(self.persistence if nearby else []):
             weights, explained = persistence.weights(np.array(list(nearby)))
             for weight, share, (scales, known) in zip(
-                weights, explained, nearby.values(), strict=True
+                weights.tolist(), explained.tolist(), nearby.values(), strict=True
             ):
                 expected += weight * scales[scale]
                 after_time -= share * known
-        surprise, after_space = self._complete(self.residuals(month) - expected)
-        return expected + surprise, after_time.clip(0.01, 1), after_space
+        kriging = self._krigings.pop(month, None) or self._solve(month)
+        surprise = kriging.complete(self.residuals(month) - expected)
+        return expected + surprise, after_time.clip(0.01, 1), kriging.left

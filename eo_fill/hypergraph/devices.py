@@ -1,6 +1,9 @@
 """Running networks on the best device at hand, and keeping their weights."""
 
-from functools import cache
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 import torch
@@ -8,16 +11,37 @@ from torch import nn
 
 from eo_fill.hypergraph.parts import Part
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
-@cache
+_may_use_gpu = ContextVar("may_use_gpu", default=False)
+
+
+def accelerated(step: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Marks work that is mostly networks. It alone uses a GPU, and waits for a worker with one.
+
+    The rest runs on the CPU of any worker, so its result does not depend on which took it.
+    """
+
+    @wraps(step)
+    def on_gpu(*arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
+        token = _may_use_gpu.set(True)
+        try:
+            return step(*arguments, **named)
+        finally:
+            _may_use_gpu.reset(token)
+
+    on_gpu.is_accelerated = True  # type: ignore[attr-defined]
+    return on_gpu
+
+
 def device() -> torch.device:
-    if not torch.cuda.is_available():
+    if not (_may_use_gpu.get() and torch.cuda.is_available()):
         return torch.device("cpu")
     torch.backends.cudnn.deterministic = True
     return torch.device("cuda")
 
 
-@cache
 def training_precision() -> torch.dtype:
     if device().type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)

@@ -5,6 +5,7 @@ Each takes (batch, candidate, lat, lon) to (batch, lat, lon).
 
 from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -25,7 +26,7 @@ FIRMNESS = {"gate": 1, "fixed": 100, "network": 4}
 
 
 def median(candidates: Tensor) -> Tensor:
-    ordered, count = candidates.sort(dim=1).values, candidates.shape[1]
+    ordered, count = torch.from_numpy(np.sort(candidates.numpy(), axis=1)), candidates.shape[1]
     return (ordered[:, (count - 1) // 2] + ordered[:, count // 2]) / 2
 
 

@@ -27,14 +27,21 @@ Predictor = Callable[[Patch], Tensor]
 class Graph:
     """The nodes that a set of parts makes, each predicting its output's scaled anomaly.
 
-    Given a record, it reads the inputs from that. Without one, it uses the training caches, in
-    which the regressions' predictions for labelled cells are out of block.
+    Given a record, it reads the inputs from that. Without one, it uses the training caches. In
+    those the regressions' predictions for labelled cells are out of block, unless it is `live`.
     """
 
     def __init__(
-        self, layout: Layout, folders: Mapping[str, Path], record: Record | None = None
+        self,
+        layout: Layout,
+        folders: Mapping[str, Path],
+        record: Record | None = None,
+        live: bool = False,
     ) -> None:
         self.layout, self.folders, self.record = layout, folders, record
+        self.live = live or record is not None
+        self.shut: set[str] = set()
+        """Links that are not to be run: each gives only what its network would add to."""
         self.parts = {name: Part(folder) for name, folder in folders.items()}
         self.input = cache(self._input)
         self.output = cache(self._output)
@@ -48,6 +55,13 @@ class Graph:
     def _output(self, name: str) -> OutputLayer:
         return OutputLayer(self.layout, self.parts[f"output.{name}"])
 
+    def lacking(self, name: str) -> "Graph":
+        """The live graph that is left when this input is lost."""
+        graph = Graph(self.layout, self.folders, self.record, live=True)
+        graph.output = self.output
+        graph.input(name).lose()
+        return graph
+
     def regressed_inputs(self, node: str) -> dict[str, InputLayer]:
         names = self.layout.inputs if kind_of(node) == "regression" else []
         return {name: self.input(name) for name in names}
@@ -59,6 +73,9 @@ class Graph:
             with torch.no_grad():
                 known[node] = self._predictor(node)(patch)
         return known[node]
+
+    def map(self, node: str, patch: Patch) -> np.ndarray:
+        return patch.without_halo(self.predict(node, patch))[0].numpy()
 
     def maps(self, node: str, months: Sequence[int]) -> Iterator[np.ndarray]:
         for patch in self.layout.whole_maps(months):
@@ -81,8 +98,7 @@ class Graph:
         seen += self.encoded(link.nodes, patch)
         for target in link.targets:
             seen += self.output(target).context(patch)
-        stacked = torch.stack(seen, dim=1).nan_to_num_()
-        return stacked.contiguous(memory_format=torch.channels_last)
+        return torch.stack(seen, dim=1).nan_to_num_()
 
     def skip(self, link: Link, target: str, patch: Patch) -> Tensor:
         """What a link's network adds to."""
@@ -91,9 +107,19 @@ class Graph:
         return self.predict(f"{link.skip}.{target}", patch)
 
     def _load(self, node: str) -> Predictor:
+        if self.live or f"cache.{node}" not in self.parts:
+            return self._compute(node)
+        cube = self.parts[f"cache.{node}"].cube("cache_prediction")
+        computed = cache(lambda: self._compute(node))
+
+        def predict(patch: Patch) -> Tensor:
+            is_cached = all(month in cube.positions for month in patch.months.tolist())
+            return patch.read(cube) if is_cached else computed()(patch)
+
+        return predict
+
+    def _compute(self, node: str) -> Predictor:
         kind, name = kind_of(node), output_of(node)
-        if self.record is None and f"cache.{node}" in self.parts:
-            return self._cached(self.parts[f"cache.{node}"])
         if kind == "climatology":
             return lambda patch: torch.zeros(patch.shape)
         if kind == "median":
@@ -101,8 +127,9 @@ class Graph:
             return lambda patch: median(torch.stack([self.predict(n, patch) for n in nodes], 1))
         part, output = self.parts[node], self.output(name)
         if kind in ("seasonal", "regression"):
-            if self.record is None:
-                return self._cached(part)
+            if not self.live:
+                cube = part.cube("cache_prediction")
+                return lambda patch: patch.read(cube)
             regression = Regression(part, output, self.regressed_inputs(node)).predict
             if kind == "seasonal":
                 return regression
@@ -117,15 +144,16 @@ class Graph:
             )
         return self._link(part, name)
 
-    @staticmethod
-    def _cached(part: Part) -> Predictor:
-        cube = part.cube("cache_prediction")
-        return lambda patch: patch.read(cube)
-
     def _link(self, part: Part, target: str) -> Predictor:
         link = Link(**part.meta["link"])
+        output = self.output(target)
+        if link.name in self.shut:
+            return lambda patch: self.skip(link, target, patch)
         if link.kind == "trees":
-            respond: Callable[[Tensor], Tensor] = Booster(part)
+            booster = Booster(part)
+
+            def respond(patch: Patch) -> Tensor:
+                return booster(self.channels(link, patch), patch.take(output.domain) > 0)
         else:
             network = UNet(
                 part.meta["channels"], len(link.targets), Network(**part.meta["network"])
@@ -133,9 +161,8 @@ class Graph:
             devices.load_weights(part, network)
             devices.place(network).eval()
 
-            def respond(channels: Tensor) -> Tensor:
-                return network(channels.to(devices.device()))[:, link.targets.index(target)].cpu()
+            def respond(patch: Patch) -> Tensor:
+                channels = self.channels(link, patch).to(devices.device())
+                return network(channels)[:, link.targets.index(target)].cpu()
 
-        return lambda patch: self.output(target).decode(
-            patch, self.skip(link, target, patch) + respond(self.channels(link, patch))
-        )
+        return lambda patch: output.decode(patch, self.skip(link, target, patch) + respond(patch))

@@ -28,7 +28,7 @@ def measure_spread(layout: Layout, errors: Iterable[tuple[int, np.ndarray]]) -> 
 def headroom_class(fill: np.ndarray, spread: np.ndarray, floor: float | None) -> np.ndarray:
     if floor is None:
         return np.full(fill.shape, len(HEADROOM_EDGES))
-    return np.digitize((fill - floor) / spread, HEADROOM_EDGES)
+    return np.count_nonzero([fill - floor >= edge * spread for edge in HEADROOM_EDGES], axis=0)
 
 
 def measure_quantiles(errors: np.ndarray, classes: np.ndarray) -> list[list[float]]:

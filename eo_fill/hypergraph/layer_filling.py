@@ -53,8 +53,8 @@ class LayerFiller:
             return observed.copy(), flag, observed.copy(), observed.copy()
 
         spread = background.spread(month)
-        residual = np.zeros(self.layout.shape)
-        after_time = after_space = np.ones(self.layout.shape)
+        residual = np.zeros(self.layout.shape, np.float32)
+        after_time = after_space = np.ones_like(residual)
         if self.corrector.persistence:
             residual, after_time, after_space = self.corrector.correct(month)
         values = background.bounded(
@@ -62,7 +62,7 @@ class LayerFiller:
         )
 
         age = self.ages(month, gaps)
-        by_age = self.widths.factor * age**self.widths.growth
+        by_age = self.widths.factor * age.astype(np.float32) ** self.widths.growth
         # Near the rim of a hole its own calibration applies; deep inside, that of a whole month.
         calibrated = by_age**after_space * self.meta.get("hole_width", 1) ** (1 - after_space)
         size = (

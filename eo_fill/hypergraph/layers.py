@@ -7,8 +7,9 @@ from functools import cached_property, lru_cache
 import numpy as np
 import torch
 
+from eo_fill.hypergraph.arrays import finite, to_half, to_single, zeroed
 from eo_fill.hypergraph.normals import Normals, blur_valid, measure_normals
-from eo_fill.hypergraph.parts import Part, to_half
+from eo_fill.hypergraph.parts import Part
 from eo_fill.hypergraph.patches import Cube, Layout, Patch
 from eo_fill.months import from_ordinal
 from eo_fill.record import Record
@@ -50,13 +51,15 @@ class InputLayer:
             self.anomaly: Cube = part.cube("cache_anomaly")
             self.smooth: Cube = part.cube("cache_smooth")
             self.level: Cube = part.cube("cache_level")
+            self.components: Cube = part.cube("cache_components", absent=0)
         else:
             keep = lru_cache(MONTHS_KEPT)
             self._observed = lru_cache(2)(_compressed(observed, part.meta["knee"]))
             self.anomaly = keep(self._anomaly)
             self.smooth = keep(self._smooth)
             self.level = keep(self._level)
-        self.components = lru_cache(None)(self._components)
+            self.components = lru_cache(None)(self._components)
+        self.anomaly_size = lru_cache(MONTHS_KEPT)(self._anomaly_size)
 
     def _anomaly(self, month: int) -> np.ndarray:
         anomaly = (self._observed(month) - self.part["mean"][month % 12]) / self.part["scale"]
@@ -64,7 +67,7 @@ class InputLayer:
         return to_half(2 * np.arcsinh(anomaly / 2))
 
     def _smooth(self, month: int) -> np.ndarray:
-        return to_half(blur_valid(self.layout, self.anomaly(month).astype(np.float32), SMOOTHING))
+        return to_half(blur_valid(self.layout, to_single(self.anomaly(month)), SMOOTHING))
 
     def _level(self, month: int) -> np.ndarray:
         values, meta = self._observed(month), self.part.meta
@@ -76,19 +79,23 @@ class InputLayer:
         """The whole field as a short vector, weighted by area."""
         step = math.ceil(math.sqrt(self.layout.size / PATTERN_CELLS))
         field = self.anomaly(month) if step == 1 else self.smooth(month)
-        weighted = np.nan_to_num(field[::step, ::step]) * np.sqrt(self.layout.area[::step, ::step])
+        weighted = zeroed(field[::step, ::step]) * np.sqrt(self.layout.area[::step, :1])
         return weighted.ravel().astype(np.float32)
 
     def _components(self, month: int) -> np.ndarray:
         """The field's leading principal components; zeros for a missing month."""
         return self.part["patterns"] @ self.coarse(month)
 
-    def anomaly_size(self, month: int) -> float | None:
-        anomaly = self.anomaly(month).astype(np.float32)
-        valid = np.isfinite(anomaly)
-        if not valid.any():
-            return None
-        return float(np.sqrt(np.average(anomaly[valid] ** 2, weights=self.layout.area[valid])))
+    def _anomaly_size(self, month: int) -> float | None:
+        anomaly, rows = to_single(self.anomaly(month)), self.layout.area[:, 0]
+        weight = rows @ np.count_nonzero(np.isfinite(anomaly), axis=1)
+        return float(np.sqrt(rows @ (zeroed(anomaly) ** 2).sum(1) / weight)) if weight else None
+
+    def lose(self) -> None:
+        """From now on, be missing in every month."""
+        nothing = np.full(self.layout.shape, np.nan, np.float16)
+        self.anomaly = self.smooth = self.level = lambda month: nothing
+        self.components = lambda month: np.zeros(len(self.part["patterns"]), np.float32)
 
     def channels(self, patch: Patch) -> list[torch.Tensor]:
         level = patch.read(self.level)
@@ -96,7 +103,7 @@ class InputLayer:
             return [level]
         return [
             level,
-            level.isfinite().float(),
+            finite(level).float(),
             patch.read(self.anomaly),
             patch.read(self.anomaly, 1),
         ]
@@ -121,6 +128,10 @@ def prepare_input(part: Part, layout: Layout, observed: Cube, months: Sequence[i
     _, strengths, patterns = torch.linalg.svd(torch.from_numpy(np.stack(fields)), False)
     total = float((strengths**2).sum() / len(months)) ** 0.5 or 1.0
     part.save(patterns=patterns[:FIELD_PATTERNS].numpy() / total)
+    part.save(
+        cache_components=np.stack([part["patterns"] @ field for field in fields]),
+        cache_components_months=np.array(months),
+    )
     part.describe(
         **normals.summary, knee=knee, anomaly_size=float(np.sqrt(np.mean(np.square(sizes))))
     )
@@ -158,9 +169,7 @@ class OutputLayer:
     @cached_property
     def cycle(self) -> np.ndarray:
         """(12, lat, lon): the climatology less its annual mean, over `scale`."""
-        return np.nan_to_num((self.mean - self.mean.mean(0, dtype=np.float64)) / self.scale).astype(
-            np.float32
-        )
+        return zeroed(to_single((self.mean - self.mean.mean(0, dtype=np.float64)) / self.scale))
 
     def physical(self, month: int, anomaly: np.ndarray) -> np.ndarray:
         return self.mean[month % 12] + anomaly * self.scale
@@ -220,7 +229,8 @@ def prepare_output(part: Part, layout: Layout, observed: Cube, months: Sequence[
     labels = part.allocate_cube("cache_labels", months, layout.shape)
     cells = []
     for index, month in enumerate(months):
-        labels[index] = to_half(layer.scaled(month, observed(month)))
-        cells.append(int(np.isfinite(labels[index]).sum()))
+        scaled = layer.scaled(month, observed(month))
+        labels[index] = to_half(scaled)
+        cells.append(int(np.count_nonzero(np.isfinite(scaled))))
     sparse = [m for m, count in zip(months, cells, strict=True) if count < np.median(cells) / 2]
     part.describe(**normals.summary, months=list(months), cells=sum(cells), sparse_months=sparse)

@@ -3,14 +3,16 @@
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from eo_fill.hypergraph import devices
+from eo_fill.hypergraph.arrays import finite
 from eo_fill.hypergraph.graph import Graph
+from eo_fill.hypergraph.learner import Learner, masked_loss
 from eo_fill.hypergraph.parts import Part
 from eo_fill.hypergraph.patches import Cube, Patch
 from eo_fill.hypergraph.settings import Network, Schedule
@@ -26,6 +28,35 @@ MOST_REPEATS = 4
 NOISY_MONTHS = 32
 """What the regression leaves is mostly noise, which a network would learn by heart. With this
 many labelled months it is asked to reproduce half of that remainder; with more, more."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How a schedule's epochs come to steps, for so many months of an output's cells."""
+
+    schedule: Schedule
+    shape: tuple[int, int]
+    cells: int
+    months: int
+
+    @property
+    def batch_shape(self) -> tuple[int, int, int]:
+        if not (crop := self.schedule.crop):
+            return WHOLE_MAPS, *self.shape
+        rows, columns = (min(crop, side) for side in self.shape)
+        return min(max(4, BATCH_CELLS // (rows * columns)), 32), rows, columns
+
+    @property
+    def steps_an_epoch(self) -> int:
+        batch, rows, columns = self.batch_shape
+        return math.ceil(self.months * max(1, self.cells / (rows * columns)) / batch)
+
+    def steps(self, kind: str, is_student: bool) -> int:
+        fewest, most = self.schedule.step_limits or (1, math.inf)
+        steps = min(max(self.schedule.epochs * self.steps_an_epoch, fewest), most)
+        if is_student:
+            return int(steps * self.schedule.student_effort)
+        return int(steps * (self.schedule.edge_effort if kind in ("E", "EH") else 1))
 
 
 class Examples:
@@ -44,6 +75,9 @@ class Examples:
                 self.pseudolabels[target] = part.cube("cache_prediction")
                 taught.update(part["cache_prediction_months"].tolist())
         labelled = {month for output in self.outputs for month in output.months}
+        for node in link.nodes:
+            cached = set(graph.parts[f"cache.{node}"]["cache_prediction_months"].tolist())
+            labelled, taught = labelled & cached, taught & cached
         self.months = sorted(labelled | taught)
         self.damping = 1.0
         if graph.layout.anomalies:
@@ -53,19 +87,8 @@ class Examples:
             self.months += sorted(taught) * max(repeats - 1, 0)
         self.queue: list[int] = []
 
-        height, width = graph.layout.shape
-        self.side = schedule.crop or max(height, width)
-        window = min(self.side, height) * min(self.side, width)
-        self.batch = min(max(4, BATCH_CELLS // window), 32) if schedule.crop else WHOLE_MAPS
-        windows_a_month = max(1, len(self.centres) / window)
-        self.steps_an_epoch = math.ceil(len(self.months) * windows_a_month / self.batch)
-
-    def steps(self) -> int:
-        fewest, most = self.schedule.step_limits or (1, math.inf)
-        steps = min(max(self.schedule.epochs * self.steps_an_epoch, fewest), most)
-        if self.pseudolabels:
-            return int(steps * self.schedule.student_effort)
-        return int(steps * (self.schedule.edge_effort if self.link.kind in ("E", "EH") else 1))
+        self.budget = Budget(schedule, graph.layout.shape, len(self.centres), len(self.months))
+        self.batch = self.budget.batch_shape[0]
 
     def draw(self) -> tuple[Tensor, Tensor, Tensor]:
         while len(self.queue) < self.batch:
@@ -74,7 +97,7 @@ class Examples:
         layout = self.graph.layout
         if self.schedule.crop:
             centres = self.random.choice(self.centres, self.batch)
-            patch = layout.windows(np.array(months), centres, self.side)
+            patch = layout.windows(np.array(months), centres, self.schedule.crop)
         else:
             patch = layout.whole(months)
         present = None
@@ -91,7 +114,7 @@ class Examples:
             observed = torch.lerp(skip, observed, self.damping)
         if target not in self.pseudolabels:
             return observed
-        return torch.where(observed.isfinite(), observed, patch.read(self.pseudolabels[target]))
+        return torch.where(finite(observed), observed, patch.read(self.pseudolabels[target]))
 
     def example(
         self, patch: Patch, labels: Sequence[Tensor], present: Tensor | None = None
@@ -108,7 +131,7 @@ class Examples:
         weights = torch.stack([patch.take(output.loss_weights) for output in self.outputs], dim=1)
         channels = self.graph.channels(self.link, patch, present)
         on = devices.device()
-        return channels.to(on), wanted.nan_to_num().to(on), (weights * wanted.isfinite()).to(on)
+        return channels.to(on), wanted.nan_to_num().to(on), (weights * finite(wanted)).to(on)
 
     def validation(self) -> list[tuple[Tensor, Tensor, Tensor]]:
         """The tuning months, where the link's outputs have any."""
@@ -117,10 +140,6 @@ class Examples:
         cubes = [part.cube("cache_labels") for part in parts]
         patches = self.graph.layout.sample(months, self.domain, VALIDATION_CELLS)
         return [self.example(patch, [patch.read(cube) for cube in cubes]) for patch in patches]
-
-
-def masked_loss(predicted: Tensor, wanted: Tensor, weights: Tensor) -> Tensor:
-    return ((predicted - wanted).square() * weights).sum() / weights.sum().clamp(min=1e-6)
 
 
 class Plateau:
@@ -143,6 +162,7 @@ class Plateau:
         return False
 
 
+@devices.accelerated
 def train_link(
     part: Part, graph: Graph, link: Link, network: Network, schedule: Schedule, seed: int
 ) -> None:
@@ -153,12 +173,9 @@ def train_link(
     model = UNet(channels, len(link.targets), network)
     if "start" in graph.parts:
         devices.load_weights(graph.parts["start"], model)
-    devices.place(model)
-    optimiser = torch.optim.AdamW(
-        model.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
-    )
-    scaler = torch.amp.GradScaler(enabled=devices.training_precision() == torch.float16)
-    steps = examples.steps()
+    learner = Learner(model, schedule)
+    optimiser = learner.optimiser
+    steps = examples.budget.steps(link.kind, bool(examples.pseudolabels))
     plateau, best = Plateau(optimiser), None
     validation = examples.validation() if schedule.plateau else []
     for step in range(1, steps + 1):
@@ -166,14 +183,8 @@ def train_link(
             optimiser.param_groups[0]["lr"] = schedule.learning_rate * _one_cycle(
                 step / (steps + 1)
             )
-        seen, wanted, weights = examples.draw()
-        with devices.mixed_precision():
-            predicted = model(seen)
-        optimiser.zero_grad()
-        scaler.scale(masked_loss(predicted, wanted, weights)).backward()
-        scaler.step(optimiser)
-        scaler.update()
-        epoch_ends = step % examples.steps_an_epoch == 0 or step == steps
+        learner.step(*examples.draw())
+        epoch_ends = step % examples.budget.steps_an_epoch == 0 or step == steps
         if validation and epoch_ends and plateau.improved(_validation_loss(model, validation)):
             best = copy.deepcopy(model)
     devices.save_weights(part, best or model)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from eo_fill.hypergraph.arrays import zeroed
 from eo_fill.hypergraph.patches import Layout
 
 TINY = 1e-30
@@ -19,9 +20,8 @@ class SeasonalSums:
         self.count = np.zeros((12, *shape))
 
     def add(self, month: int, values: np.ndarray) -> None:
-        valid = np.isfinite(values)
-        self.total[month % 12] += np.where(valid, values, 0)
-        self.count[month % 12] += valid
+        self.total[month % 12] += zeroed(values)
+        self.count[month % 12] += np.isfinite(values)
 
     def mean(self) -> np.ndarray:
         return ratio(self.total, self.count, np.nan)
@@ -36,7 +36,7 @@ def blur_valid(layout: Layout, field: np.ndarray, radius: float) -> np.ndarray:
     """The local mean of the valid cells, fading to 0 where there are hardly any."""
     valid = np.isfinite(field)
     weight = layout.blur(valid.astype(field.dtype), radius)
-    return layout.blur(np.where(valid, field, 0), radius) / weight.clip(0.1)
+    return layout.blur(zeroed(field), radius) / weight.clip(0.1)
 
 
 def typical_size(layout: Layout, total: np.ndarray, count: np.ndarray) -> np.ndarray:

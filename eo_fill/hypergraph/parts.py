@@ -13,14 +13,9 @@ from typing import Any
 import numpy as np
 
 from eo_fill.errors import EoFillError
-from eo_fill.hypergraph.patches import Cube
+from eo_fill.hypergraph.patches import StoredCube
 
 CACHE_PREFIX = "cache_"
-HALF_LIMIT = 60_000
-
-
-def to_half(values: np.ndarray) -> np.ndarray:
-    return values.clip(-HALF_LIMIT, HALF_LIMIT).astype(np.float16)
 
 
 class Part:
@@ -47,12 +42,8 @@ class Part:
                 raise damaged(path) from error
         return self._arrays[name]
 
-    def cube(self, name: str) -> Cube:
-        """Stored maps by month, all NaN for a month that is not stored."""
-        maps = self[name]
-        position = {month: index for index, month in enumerate(self[f"{name}_months"].tolist())}
-        blank = np.full(maps.shape[1:], np.nan, maps.dtype)
-        return lambda month: maps[position[month]] if month in position else blank
+    def cube(self, name: str, absent: float = np.nan) -> StoredCube:
+        return StoredCube(self[name], self[f"{name}_months"].tolist(), absent)
 
     def describe(self, **meta: object) -> None:
         (self.folder / "meta.json").write_text(json.dumps(meta, allow_nan=False))

@@ -1,18 +1,41 @@
 """Where and when: the grid and span of a model, and batches of windows cut from it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import torch
-from scipy.ndimage import gaussian_filter
+
+from eo_fill.hypergraph.arrays import blur, tensor
 
 Cube = Callable[[int], np.ndarray]
 """Gives the (lat, lon) map for a month's ordinal."""
 
 WRAP_HALO = 16
 BATCH_CELLS = 200_000
+
+
+class StoredCube:
+    """A cube held in one array. A month that it lacks has the value `absent` throughout."""
+
+    def __init__(self, maps: np.ndarray, months: Sequence[int], absent: float = np.nan) -> None:
+        self.maps, self.absent = maps, absent
+        self.positions = {month: index for index, month in enumerate(months)}
+
+    def __call__(self, month: int) -> np.ndarray:
+        if month in self.positions:
+            return self.maps[self.positions[month]]
+        return np.full(self.maps.shape[1:], self.absent, self.maps.dtype)
+
+    def cut(self, months: Sequence[int], cells: np.ndarray) -> np.ndarray:
+        """Each month's cells, in one pass."""
+        positions = [self.positions.get(month, -1) for month in months]
+        starts = np.array(positions)[:, None, None] * self.maps[0].size
+        values = self.maps.take(starts + cells)
+        if -1 in positions:
+            values[starts[:, 0, 0] < 0] = self.absent
+        return values
 
 
 @dataclass(frozen=True)
@@ -56,20 +79,30 @@ class Layout:
         return rows.clip(0, height - 1) * width + columns
 
     def blur(self, field: np.ndarray, radius: float) -> np.ndarray:
-        modes = ("nearest", "wrap" if self.wraps else "nearest")
-        return gaussian_filter(field, radius, mode=modes, axes=(-2, -1), truncate=3)
+        return blur(tensor(field), radius, self.wraps).numpy()
 
-    def whole(self, months: Sequence[int]) -> "Patch":
-        return Patch(np.asarray(months), np.arange(self.size).reshape(1, *self.shape))
+    @cached_property
+    def neighbours(self) -> dict[tuple[int, int], np.ndarray]:
+        """For a step of one cell (down, across), a map of the cell that each one comes to."""
+        rows, columns = np.indices(self.shape, sparse=True)
+        steps = (1, 0), (-1, 0), (0, 1), (0, -1)
+        return {step: self.cells(rows + step[0], columns + step[1]) for step in steps}
 
-    def whole_maps(self, months: Sequence[int]) -> Iterator["Patch"]:
-        """Batches of whole maps; on a global grid they overlap themselves by a halo."""
+    @cached_property
+    def _map_with_halo(self) -> "Patch":
         height, width = self.shape
         halo = WRAP_HALO if self.wraps else 0
         cells = self.cells(np.arange(height)[:, None], np.arange(-halo, width + halo))[None]
-        count = max(1, BATCH_CELLS // cells.size)
+        return Patch(np.array([]), cells, halo, is_whole=True)
+
+    def whole(self, months: Sequence[int]) -> "Patch":
+        return Patch(np.asarray(months), np.arange(self.size).reshape(1, *self.shape), 0, True)
+
+    def whole_maps(self, months: Sequence[int]) -> Iterator["Patch"]:
+        """Batches of whole maps; on a global grid they overlap themselves by a halo."""
+        count = max(1, BATCH_CELLS // self._map_with_halo.cells.size)
         for start in range(0, len(months), count):
-            yield Patch(np.asarray(months[start : start + count]), cells, halo)
+            yield replace(self._map_with_halo, months=np.asarray(months[start : start + count]))
 
     def windows(self, months: np.ndarray, centres: np.ndarray, side: int) -> "Patch":
         """For each month, a window of at most `side` cells each way that holds its centre."""
@@ -110,30 +143,57 @@ class Patch:
     cells: np.ndarray
     """Flat indices into a map, (batch, rows, columns); a batch of 1 serves every month."""
     halo: int = 0
+    is_whole: bool = False
+    """Whether each window is the map itself, with that halo. Those are read without indexing."""
 
     @property
     def shape(self) -> tuple[int, ...]:
         return len(self.months), *self.cells.shape[1:]
 
     def read(self, cube: Cube, lag: int = 0) -> torch.Tensor:
+        months = (self.months - lag).tolist()
+        if self.is_whole:
+            maps = [cube(month) for month in months]
+            return self.with_halo(tensor(np.stack(maps) if maps[1:] else maps[0][None])).float()
+        if isinstance(cube, StoredCube) and cube.positions:
+            return torch.from_numpy(cube.cut(months, self.cells)).float()
         windows = np.broadcast_to(self.cells, self.shape)
-        cut = [
-            cube(month - lag).take(cells)
-            for month, cells in zip(self.months.tolist(), windows, strict=True)
-        ]
+        cut = [cube(month).take(cells) for month, cells in zip(months, windows, strict=True)]
         return torch.from_numpy(np.stack(cut)).float()
+
+    def history(self, cube: Cube, lags: range) -> dict[int, torch.Tensor]:
+        """The cube at each of these lags, with 0 for NaN."""
+        if len(self.cells) > 1:
+            return {lag: self.read(cube, lag).nan_to_num() for lag in lags}
+        months = np.unique(self.months[:, None] - lags)
+        series = replace(self, months=months).read(cube).nan_to_num()
+        places = {lag: months.searchsorted(self.months - lag) for lag in lags}
+        if (np.diff(self.months) == 1).all():
+            return {lag: series[own[0] : own[-1] + 1] for lag, own in places.items()}
+        return {lag: series[own] for lag, own in places.items()}
 
     def take(self, field: np.ndarray) -> torch.Tensor:
         """Cut a map that is the same in every month."""
-        return torch.from_numpy(field.take(self.cells)).float().expand(self.shape)
+        if self.is_whole:
+            values = self.with_halo(tensor(field).view(1, self.cells.shape[1], -1))
+        else:
+            values = torch.from_numpy(field.take(self.cells))
+        return values.float().expand(self.shape)
 
     def by_season(self, maps: np.ndarray) -> torch.Tensor:
         """Cut from twelve maps, one for each calendar month."""
-        return self.read(lambda month: maps[month % 12])
+        return replace(self, months=self.months % 12).read(StoredCube(maps, range(12)))
 
     def season(self) -> list[torch.Tensor]:
         angle = torch.from_numpy(self.months % 12 * np.pi / 6).float()[:, None, None]
         return [angle.cos().expand(self.shape), angle.sin().expand(self.shape)]
+
+    def with_halo(self, values: torch.Tensor) -> torch.Tensor:
+        if not self.halo:
+            return values
+        turns = -(-self.halo // values.shape[-1])  # a very coarse globe is narrower than the halo
+        around = values if turns == 1 else values.tile(turns)
+        return torch.cat([around[..., -self.halo :], values, around[..., : self.halo]], -1)
 
     def without_halo(self, values: torch.Tensor) -> torch.Tensor:
         return values[..., self.halo : values.shape[-1] - self.halo]

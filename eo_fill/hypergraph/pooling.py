@@ -5,23 +5,21 @@ sampling error. How much of it to remove is measured out of block.
 """
 
 import numpy as np
-import torch
-from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
+from eo_fill.hypergraph.arrays import blur, finite, to_half
 from eo_fill.hypergraph.layers import OutputLayer
-from eo_fill.hypergraph.parts import Part, to_half
+from eo_fill.hypergraph.parts import Part
 from eo_fill.hypergraph.patches import Patch
 
 RADIUS = 1.2
+REACH = 4
 
 
 def _detail(patch: Patch, output: OutputLayer, response: Tensor) -> Tensor:
     inside = patch.take(output.domain)
-    total, weight = (
-        torch.from_numpy(gaussian_filter(field.numpy(), RADIUS, mode="nearest", axes=(1, 2)))
-        for field in (response * inside, inside)
-    )
+    total = blur(response * inside, RADIUS, reach=REACH)
+    weight = blur(inside[: len(patch.cells)], RADIUS, reach=REACH)
     return (response - total / weight.clamp(min=1e-6)) * inside
 
 
@@ -39,7 +37,7 @@ def fit_pooling(part: Part, output: OutputLayer, seasonal: Part) -> None:
     for patch in layout.whole_maps(output.months):
         error = patch.read(crossed) - patch.read(output.labels)
         fine = _detail(patch, output, patch.read(crossed) - patch.read(base))
-        weighted = patch.without_halo(fine * patch.take(output.importance) * error.isfinite())
+        weighted = patch.without_halo(fine * patch.take(output.importance) * finite(error))
         excess += float((weighted * patch.without_halo(error.nan_to_num())).sum())
         size += float((weighted * patch.without_halo(fine)).sum())
     part.describe(pooling=float(np.clip(excess / size, 0, 1)))

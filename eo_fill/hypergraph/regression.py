@@ -4,16 +4,27 @@ Climatology, trend, drift, nearby inputs and whole-field patterns are fitted tog
 of terms has one penalty for the whole layer, learned by leaving out blocks of months.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from eo_fill.hypergraph.arrays import finite, to_half
 from eo_fill.hypergraph.layers import InputLayer, OutputLayer
-from eo_fill.hypergraph.parts import Part, to_half
+from eo_fill.hypergraph.parts import Part
 from eo_fill.hypergraph.patches import Patch
-from eo_fill.hypergraph.regressors import CYCLE_TERMS, Term, joint_rotation, terms
+from eo_fill.hypergraph.regressors import (
+    CYCLE_TERMS,
+    Term,
+    joint_rotation,
+    local_terms,
+    local_values,
+    shared_terms,
+)
+from eo_fill.hypergraph.ridge import fit_in_groups
 
 BLOCK = 6
 MOST_TERMS = 128
@@ -21,17 +32,26 @@ TUNING_CELLS = 1024
 TUNING_BATCH = 48
 TUNING_STEPS = 30
 LARGEST_PRIOR = 100.0
-CHUNK_CELLS = 512
+CHUNK_VALUES = 8_000_000
 SURE_OF_SEASONS = 120
 
 
 class Regression:
     def __init__(self, part: Part, output: OutputLayer, inputs: Mapping[str, InputLayer]) -> None:
         self.part, self.output, self.inputs = part, output, inputs
+        self._shared = lru_cache(1)(
+            lambda *months: shared_terms(inputs, part["rotation"], output.months, np.array(months))
+        )
 
-    def terms(self, patch: Patch) -> list[Term]:
-        output = self.output
-        return terms(output.layout, self.inputs, self.part["rotation"], output.months, patch)
+    def terms(self) -> list[Term]:
+        return self._shared(*self.output.months)[0] + local_terms(self.inputs)
+
+    def values(self, patch: Patch, kept: Sequence[int]) -> tuple[Tensor, Iterator[Tensor]]:
+        """Of the kept terms: the shared ones as (term, month), and a map for each local one."""
+        _, shared = self._shared(*patch.months.tolist())
+        local = [index - len(shared) for index in kept if index >= len(shared)]
+        maps = local_values(self.output.layout, self.inputs.values(), patch, local)
+        return shared[[index for index in kept if index < len(shared)]], maps
 
     def season_gain(self, patch: Patch) -> Tensor:
         """Responses are larger in the seasons in which a cell varies more.
@@ -42,47 +62,29 @@ class Regression:
         return patch.by_season(self.output.part["season_scale"]) ** power
 
     def design(self, patch: Patch, kept: Sequence[int]) -> Tensor:
-        """(cell, month, term), for a patch that is one row of cells."""
-        found = self.terms(patch)
-        columns = torch.stack([found[index].values().expand(patch.shape) for index in kept])
-        columns[CYCLE_TERMS:] *= self.season_gain(patch)
-        return columns[:, :, 0].permute(2, 1, 0).contiguous()
+        """(cell, term, month), for a patch that is one row of cells."""
+        shared, local = self.values(patch, kept)
+        gain = self.season_gain(patch)[:, 0].T.contiguous()
+        design = torch.empty(len(gain), len(kept), len(patch.months))
+        design[:, :CYCLE_TERMS] = shared[:CYCLE_TERMS]
+        torch.mul(shared[CYCLE_TERMS:], gain[:, None], out=design[:, CYCLE_TERMS : len(shared)])
+        for index, values in enumerate(local, start=len(shared)):
+            np.multiply(values[:, 0].T.numpy(), gain.numpy(), out=design[:, index].numpy())
+        return design
 
     def predict(self, patch: Patch) -> Tensor:
-        found = self.terms(patch)
+        if patch.halo:
+            return patch.with_halo(self.predict(self.output.layout.whole(patch.months.tolist())))
+        shared, local = self.values(patch, self.part["kept"].tolist())
+        terms = zip(chain(shared[..., None, None], local), self.part["coefficients"], strict=True)
         cycle, response = torch.zeros(patch.shape), torch.zeros(patch.shape)
-        for index, slopes in zip(self.part["kept"], self.part["coefficients"], strict=True):
+        for index, (values, slopes) in enumerate(terms):
             total = cycle if index < CYCLE_TERMS else response
-            total.addcmul_(found[index].values(), patch.take(slopes))
+            total.addcmul_(values, patch.take(slopes))
         return cycle + response * self.season_gain(patch) - self.reference(patch)
 
     def reference(self, patch: Patch) -> Tensor:
         return patch.by_season(self.output.cycle)
-
-
-class Solution:
-    """Ridge fits with a unit penalty for a batch of cells. Unobserved months are rows of zeros."""
-
-    def __init__(self, design: Tensor, target: Tensor) -> None:
-        gram = design.mT @ design + torch.eye(design.shape[-1])
-        self._factor = torch.linalg.cholesky(gram)
-        self._whitened = torch.linalg.solve_triangular(self._factor, design.mT, upper=False)
-        self._projection = self._whitened @ target[..., None]
-        self.residual = target - (self._whitened.mT @ self._projection)[..., 0]
-
-    def coefficients(self) -> Tensor:
-        return torch.linalg.solve_triangular(self._factor.mT, self._projection, upper=True)[..., 0]
-
-    def left_out(self, block: int) -> Tensor:
-        """Each month's residual, had its block of months been left out of the fit."""
-        cells, count = self.residual.shape
-        padding = (0, -count % block)
-        whitened = torch.nn.functional.pad(self._whitened, padding).mT
-        rows = whitened.reshape(cells, -1, block, whitened.shape[-1])
-        residual = torch.nn.functional.pad(self.residual, padding).reshape(cells, -1, block, 1)
-        # The excess over the identity keeps rounding from making a sparse cell's system singular.
-        unexplained = (1 + 1e-4) * torch.eye(block) - rows @ rows.mT
-        return torch.linalg.solve(unexplained, residual).reshape(cells, -1)[:, :count]
 
 
 def fit_regression(
@@ -100,26 +102,41 @@ def fit_regression(
     optimism = part.allocate_cube("cache_optimism", output.months, layout.shape)
     labelled = torch.tensor(output.months) - layout.first
     domain = np.flatnonzero(output.domain)
-    for start in range(0, len(domain), CHUNK_CELLS):
-        cells = domain[start : start + CHUNK_CELLS]
+    chunk = max(1, CHUNK_VALUES // (len(kept) * len(layout.months)))
+    for start in range(0, len(domain), chunk):
+        cells = domain[start : start + chunk]
         patch = Patch(np.array(layout.months), cells[None, None])
         design = regression.design(patch, kept)
         target, observed = _target(regression, cells)
-        solution = Solution(design[:, labelled] * observed[..., None] * spreads, target)
-        slopes = solution.coefficients() * spreads
-        prediction = (design @ slopes[..., None])[..., 0] - regression.reference(patch)[:, 0].T
-        prediction[:, labelled] += solution.residual - solution.left_out(BLOCK)
-        coefficients[:, cells] = to_half(slopes.T.numpy())
-        crossed.reshape(len(crossed), -1)[:, cells] = to_half(prediction.T.numpy())
-        flattered = solution.left_out(1) - solution.residual
-        optimism.reshape(len(optimism), -1)[:, cells] = to_half(flattered.T.numpy())
+        groups = [
+            (
+                fit.coefficients,
+                fit.prediction,
+                fit.residual,
+                fit.without_block(),
+                fit.without_month(),
+            )
+            for fit in fit_in_groups(design, labelled, observed, target, spreads**-2, BLOCK)
+        ]
+        slopes, prediction, residual, out_of_block, out_of_month = map(
+            torch.cat, zip(*groups, strict=True)
+        )
+        prediction -= regression.reference(patch)[:, 0].T
+        prediction[:, labelled] += residual - out_of_block
+        for stored, values in (
+            (coefficients, slopes),
+            (crossed, prediction),
+            (optimism, out_of_month - residual),
+        ):
+            stored.reshape(len(stored), -1)[:, cells] = to_half(values.T.numpy())
 
 
 def _target(regression: Regression, cells: np.ndarray) -> tuple[Tensor, Tensor]:
-    """(cell, month) labels with their seasonal cycle, 0 where unobserved, and where observed."""
+    """(cell, month) labels with their seasonal cycle, 0 where unobserved, and 1 where observed."""
     patch = Patch(np.array(regression.output.months), cells[None, None])
-    values = (patch.read(regression.output.labels) + regression.reference(patch))[:, 0].T
-    return values.nan_to_num(), values.isfinite()
+    values = patch.read(regression.output.labels) + regression.reference(patch)
+    values = values[:, 0].T.contiguous()
+    return values.nan_to_num(), finite(values).float()
 
 
 def _tune(regression: Regression, random: np.random.Generator) -> tuple[list[int], Tensor]:
@@ -128,9 +145,10 @@ def _tune(regression: Regression, random: np.random.Generator) -> tuple[list[int
     chance = output.importance.ravel().astype(np.float64)
     cells = random.choice(len(chance), TUNING_CELLS, p=chance / chance.sum())
     patch = Patch(np.array(output.months), cells[None, None])
-    found = regression.terms(patch)
+    found = regression.terms()
     target, observed = _target(regression, cells)
-    design = regression.design(patch, range(len(found))) * observed[..., None]
+    design = regression.design(patch, range(len(found))).mul_(observed[:, None])
+    every_month = torch.arange(len(output.months))
 
     priors = {term.group: term.prior for term in found}
     group = torch.tensor([list(priors).index(term.group) for term in found])
@@ -144,17 +162,23 @@ def _tune(regression: Regression, random: np.random.Generator) -> tuple[list[int
     visited = []
     for _ in range(TUNING_STEPS):
         batch = torch.from_numpy(random.choice(TUNING_CELLS, TUNING_BATCH, replace=False))
-        error = Solution(design[batch] * spreads(log_prior), target[batch]).left_out(BLOCK)
+        penalty = spreads(log_prior) ** -2
+        fits = fit_in_groups(
+            design[batch], every_month, observed[batch], target[batch], penalty.detach(), BLOCK
+        )
+        errors, gradients = zip(*(fit.error_and_gradient() for fit in fits), strict=True)
+        # This has the gradient of the mean error's logarithm.
+        loss = penalty @ sum(gradients) / (sum(errors) + 1e-9 * target[batch].numel())
         # A short record cannot tell the groups apart well, so it stays nearer the first guess.
         restraint = 0.05 / len(output.months) * (log_prior - guess).square().sum()
         optimiser.zero_grad()
-        (error.square().mean().add(1e-9).log() + restraint).backward()
+        (loss + restraint).backward()
         optimiser.step()
         visited.append(log_prior.detach().clone())
 
     # The mean of the later steps is steadier than the last one.
     learned = spreads(torch.stack(visited[TUNING_STEPS // 2 :]).mean(0))
-    influence = learned**2 * design.square().mean((0, 1))
+    influence = learned**2 * torch.linalg.vector_norm(design, dim=2).square().sum(0)
     influence[:CYCLE_TERMS] = torch.inf
     kept = sorted(influence.argsort(descending=True, stable=True)[:MOST_TERMS].tolist())
     return kept, learned[kept]

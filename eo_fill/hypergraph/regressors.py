@@ -1,9 +1,10 @@
 """The terms of the per-cell regression, in groups that each share a prior variance."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -26,8 +27,19 @@ class Term:
     group: str
     prior: float
     """A first guess at its coefficient's variance, over that of the noise."""
-    values: Callable[[], torch.Tensor]
-    """(batch, rows, columns), or (batch, 1, 1) for a term that all cells share."""
+
+
+LOCAL_PRIORS = (
+    ("here", 0.03),
+    ("around", 0.03),
+    ("slope", 0.01),
+    ("slope", 0.01),
+    ("before", 0.01),
+    ("after", 0.01),
+    ("remembered", 0.003),
+    ("by season", 0.005),
+    ("by season", 0.005),
+)
 
 
 def joint_rotation(inputs: Mapping[str, InputLayer], months: Sequence[int]) -> np.ndarray:
@@ -38,24 +50,39 @@ def joint_rotation(inputs: Mapping[str, InputLayer], months: Sequence[int]) -> n
     return np.linalg.svd(stacked, full_matrices=False)[2][:JOINT_TERMS].T / math.sqrt(len(inputs))
 
 
-def terms(
-    layout: Layout,
+def shared_terms(
     inputs: Mapping[str, InputLayer],
     rotation: np.ndarray,
     labelled: Sequence[int],
-    patch: Patch,
-) -> list[Term]:
-    shared = list(_calendar(patch.months, labelled))
+    months: np.ndarray,
+) -> tuple[list[Term], torch.Tensor]:
+    """The first terms, which are the same in every cell, and their (term, month) values."""
+    groups = list(_calendar(months, labelled))
     if inputs:
-        shared += _fields(inputs, rotation, patch.months)
-    found = [
-        Term(group, prior, torch.tensor(column[:, None, None]).float)
-        for group, prior, columns in shared
-        for column in columns.T
-    ]
-    for name, layer in inputs.items():
-        found += _local(layout, name, layer, patch)
-    return found
+        groups += _fields(inputs, rotation, months)
+    found = [Term(group, prior) for group, prior, columns in groups for _ in columns.T]
+    values = np.vstack([columns.T for _, _, columns in groups])
+    return found, torch.from_numpy(values).float().contiguous()
+
+
+def local_terms(inputs: Iterable[str]) -> list[Term]:
+    """The other terms: each input at and around the cell."""
+    return [Term(f"{name} {kind}", prior) for name in inputs for kind, prior in LOCAL_PRIORS]
+
+
+def local_values(
+    layout: Layout, inputs: Iterable[InputLayer], patch: Patch, wanted: Iterable[int]
+) -> Iterator[torch.Tensor]:
+    """(batch, rows, columns) for each of the local terms with these numbers, in rising order."""
+
+    @cache
+    def beside(down: int, across: int) -> Patch:
+        return Patch(patch.months, layout.neighbours[down, across].take(patch.cells))
+
+    layers, waves = list(inputs), [wave[:, :1, :1] * math.sqrt(2) for wave in patch.season()]
+    for layer, numbers in groupby(wanted, lambda number: number // len(LOCAL_PRIORS)):
+        makers = _local(layers[layer], patch, beside, waves)
+        yield from (makers[number % len(LOCAL_PRIORS)]() for number in numbers)
 
 
 Columns = tuple[str, float, np.ndarray]
@@ -96,6 +123,7 @@ def _fields(
         yield f"{name} leading patterns", 0.1, own[:, :3]
         yield f"{name} finer patterns", 0.1, own[:, 3:]
 
+    @cache
     def joint(lag: int) -> np.ndarray:
         lagged = (months - lag).tolist()
         return np.hstack([_components(layer, lagged) for layer in inputs.values()]) @ rotation
@@ -108,35 +136,33 @@ def _fields(
         yield "patterns by season", 0.02, joint(0) * wave[:, None]
 
 
-def _local(layout: Layout, name: str, layer: InputLayer, patch: Patch) -> list[Term]:
-    """An input at and around the cell."""
-
-    @cache
-    def smooth(lag: int) -> torch.Tensor:
-        return patch.read(layer.smooth, lag).nan_to_num()
+def _local(
+    layer: InputLayer,
+    patch: Patch,
+    beside: Callable[[int, int], Patch],
+    waves: Sequence[torch.Tensor],
+) -> list[Callable[[], torch.Tensor]]:
+    """In the order of LOCAL_PRIORS."""
+    smooth = patch.history(layer.smooth, range(-1, MEMORY + 1))
 
     def slope(down: int, across: int) -> torch.Tensor:
-        rows, columns = np.divmod(patch.cells, layout.shape[1])
-        ahead, behind = (
-            replace(patch, cells=layout.cells(rows + sign * down, columns + sign * across))
-            for sign in (1, -1)
-        )
-        return (ahead.read(layer.smooth) - behind.read(layer.smooth)).nan_to_num() * SMOOTHING
+        ahead, behind = (beside(sign * down, sign * across).read(layer.smooth) for sign in (1, -1))
+        return ahead.sub_(behind).nan_to_num_().mul_(SMOOTHING)
 
     def memory() -> torch.Tensor:
-        return torch.stack([smooth(lag) for lag in range(1, MEMORY + 1)]).sum(0) / math.sqrt(MEMORY)
-
-    def by_season(wave: int) -> torch.Tensor:
-        return smooth(0) * patch.season()[wave] * math.sqrt(2)
+        total = smooth[1].clone()
+        for lag in range(2, MEMORY + 1):
+            total += smooth[lag]
+        return total.div_(math.sqrt(MEMORY))
 
     return [
-        Term(f"{name} here", 0.03, lambda: patch.read(layer.anomaly).nan_to_num()),
-        Term(f"{name} around", 0.03, lambda: smooth(0)),
-        Term(f"{name} slope", 0.01, lambda: slope(1, 0)),
-        Term(f"{name} slope", 0.01, lambda: slope(0, 1)),
-        Term(f"{name} before", 0.01, lambda: smooth(1)),
-        Term(f"{name} after", 0.01, lambda: smooth(-1)),
-        Term(f"{name} remembered", 0.003, memory),
-        Term(f"{name} by season", 0.005, lambda: by_season(0)),
-        Term(f"{name} by season", 0.005, lambda: by_season(1)),
+        lambda: patch.read(layer.anomaly).nan_to_num(),
+        lambda: smooth[0],
+        lambda: slope(1, 0),
+        lambda: slope(0, 1),
+        lambda: smooth[1],
+        lambda: smooth[-1],
+        memory,
+        lambda: smooth[0] * waves[0],
+        lambda: smooth[0] * waves[1],
     ]

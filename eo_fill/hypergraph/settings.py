@@ -55,6 +55,9 @@ class Settings:
     publish: Published
     safeguards: bool
     """Refit on all months, shrink to climatology without skill, and correct by residuals."""
+    cached_cells: int | None
+    """The size of the sample of months that is pseudolabelled, and of the one that EH and CH
+    links train on; None for all months."""
     seed: int = 0
 
 
@@ -79,6 +82,7 @@ STANDARD = Settings(
     shortlist=1,
     publish="link",
     safeguards=True,
+    cached_cells=2_000_000,
 )
 
 PAPER = Settings(
@@ -100,6 +104,7 @@ PAPER = Settings(
     shortlist=None,
     publish="edge",
     safeguards=False,
+    cached_cells=None,
 )
 
 PRESETS = {"standard": STANDARD, "paper": PAPER}

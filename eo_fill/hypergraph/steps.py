@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import compress
 
 import numpy as np
 import torch
 
 from eo_fill.hypergraph import layers, trees
+from eo_fill.hypergraph.arrays import to_half
+from eo_fill.hypergraph.devices import accelerated
 from eo_fill.hypergraph.ensembles import fit_ensemble
 from eo_fill.hypergraph.graph import Graph
-from eo_fill.hypergraph.parts import Part, to_half
+from eo_fill.hypergraph.parts import Part
 from eo_fill.hypergraph.patches import Patch
 from eo_fill.hypergraph.pooling import fit_pooling
 from eo_fill.hypergraph.regression import fit_regression
@@ -17,7 +20,10 @@ from eo_fill.hypergraph.settings import EnsembleKind
 from eo_fill.hypergraph.topology import Link, kind_of, output_of
 from eo_fill.record import Record
 
-SAMPLE_CELLS = 500_000
+TREE_CELLS = 500_000
+LABELLED_CELLS = 200_000
+SHUT_SHARE = 0.009
+"""A link with less of the teacher's weight than this is not run for pseudolabels."""
 
 # On anomalies, each kind of candidate starts with this share of the weight, and is held near it:
 # a few held-out months are too little to learn the weights from nothing.
@@ -50,10 +56,21 @@ def cache_labels(part: Part, graph: Graph, record: Record, layer: str, months: l
         labels[index] = to_half(output.scaled(month, observed(month)))
 
 
+@accelerated
 def cache_node(part: Part, graph: Graph, node: str, months: list[int]) -> None:
     maps = part.allocate_cube("cache_prediction", months, graph.layout.shape)
     for index, values in enumerate(graph.maps(node, months)):
         maps[index] = to_half(values)
+
+
+@accelerated
+def teach(part: Part, graph: Graph, node: str, months: list[int]) -> None:
+    """A teacher's pseudolabels."""
+    teacher = graph.parts[node].meta
+    if graph.layout.anomalies and "weights" in teacher:
+        sizes = np.abs(teacher["weights"])
+        graph.shut = set(compress(teacher["candidates"], sizes < SHUT_SHARE * sizes.sum()))
+    cache_node(part, graph, node, months)
 
 
 def regress(part: Part, graph: Graph, node: str, seed: int) -> None:
@@ -73,7 +90,7 @@ def grow_trees(part: Part, graph: Graph, link: Link, seed: int) -> None:
             patch.read(output.labels) - graph.skip(link, target, patch),
             patch.take(output.importance),
         )
-        for patch in graph.layout.sample(output.months, output.domain, SAMPLE_CELLS)
+        for patch in graph.layout.sample(output.months, output.domain, TREE_CELLS)
     ]
     channels, wanted, weights = map(torch.cat, zip(*batches, strict=True))
     trees.fit_booster(part, trees.TREES, channels, wanted, weights, seed)
@@ -84,10 +101,11 @@ def _labelled_sample(graph: Graph, layer: str) -> list[tuple[Patch, torch.Tensor
     """Windows of the part named "labels", with its values."""
     part = graph.parts["labels"]
     months, cube = part["cache_labels_months"].tolist(), part.cube("cache_labels")
-    patches = graph.layout.sample(months, graph.output(layer).domain, SAMPLE_CELLS)
+    patches = graph.layout.sample(months, graph.output(layer).domain, LABELLED_CELLS)
     return [(patch, patch.read(cube)) for patch in patches]
 
 
+@accelerated
 def fit_teacher(
     part: Part, graph: Graph, candidates: Sequence[str], kind: EnsembleKind, seed: int
 ) -> None:
@@ -112,6 +130,7 @@ def fit_teacher(
     part.describe(candidates=list(candidates), ensemble=kind, weights=learned)
 
 
+@accelerated
 def score_nodes(part: Part, graph: Graph, nodes: Sequence[str]) -> None:
     """Each node's area-weighted squared error over the climatology's."""
     layer = output_of(nodes[0])

@@ -53,7 +53,11 @@ class Booster:
             {"nthread": torch.get_num_threads()}, model_file=part.folder / "booster.ubj"
         )
 
-    def __call__(self, channels: Tensor) -> Tensor:
-        cells = channels.movedim(1, -1)
-        values = self._booster.predict(self._matrix(cells.flatten(0, -2).numpy()))
-        return torch.from_numpy(values).reshape(cells.shape[:-1])
+    def __call__(self, channels: Tensor, wanted: Tensor | None = None) -> Tensor:
+        """For (batch, channel, lat, lon). Cells that are not `wanted` get 0."""
+        values = torch.zeros_like(channels[:, 0])
+        wanted = torch.ones_like(values, dtype=torch.bool) if wanted is None else wanted
+        if wanted.any():
+            cells = self._matrix(channels.movedim(1, -1)[wanted].numpy())
+            values[wanted] = torch.from_numpy(self._booster.predict(cells))
+        return values

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from eo_fill.hypergraph.arrays import zeroed
 from eo_fill.hypergraph.layers import OutputLayer
 from eo_fill.hypergraph.normals import ratio
 
@@ -37,15 +38,16 @@ class Evidence:
     """Per cell, the sums that regress what was needed on what a bolder prediction added."""
 
     def __init__(
-        self, output: OutputLayer, cases: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]
+        self, importance: np.ndarray, cases: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]
     ) -> None:
-        self.sums = np.zeros((3, *output.layout.shape))
+        self.sums = np.zeros((3, *importance.shape))
         self._monthly_gains: list[float] = []
         for observed, fallback, bolder in cases:
             needed, added = observed - fallback, bolder - fallback
-            weights = output.importance * np.isfinite(needed + added)
-            terms = weights * np.nan_to_num([added * needed, added**2, needed**2])
-            self.sums += terms
+            weights = importance * np.isfinite(needed + added)
+            terms = [zeroed(weights * term) for term in (added * needed, added**2, needed**2)]
+            for total, term in zip(self.sums, terms, strict=True):
+                total += term
             self._monthly_gains.append(float(2 * terms[0].sum() - terms[1].sum()))
 
     @property
@@ -57,12 +59,12 @@ class Evidence:
     @property
     def gain(self) -> float:
         """The share of the fallback's squared error that the bolder prediction removes."""
-        agreement, boldness, need = self.sums.sum((1, 2))
+        agreement, boldness, need = self.sums.reshape(3, -1).sum(1)
         return float((2 * agreement - boldness) / need) if need else 0.0
 
     @property
     def best_share(self) -> float:
-        agreement, boldness, _ = self.sums.sum((1, 2))
+        agreement, boldness, _ = self.sums.reshape(3, -1).sum(1)
         return float(agreement / boldness) if boldness else 1.0
 
 

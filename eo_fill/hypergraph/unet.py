@@ -1,5 +1,7 @@
 """The network of a link."""
 
+from itertools import islice
+
 import torch
 from torch import Tensor, nn
 
@@ -16,12 +18,12 @@ class UNet(nn.Module):
         def activated(layer: nn.Conv2d | nn.ConvTranspose2d) -> nn.Module:
             if light:
                 return nn.Sequential(layer, nn.SiLU())
-            return nn.Sequential(layer, nn.BatchNorm2d(layer.out_channels), nn.ReLU())
+            return nn.Sequential(layer, nn.BatchNorm2d(layer.out_channels), nn.ReLU(inplace=True))
 
         def convolution(before: int, after: int, stride: int = 1, dilation: int = 1) -> nn.Module:
             return activated(nn.Conv2d(before, after, 3, stride, dilation, dilation))
 
-        self.stem = activated(nn.Conv2d(channels, 2 * width, 1)) if light else nn.Identity()
+        self.stem = nn.Conv2d(channels, 2 * width, 1) if light else None
         self.linear = nn.Conv2d(channels, outputs, 1) if light else None
         self.entries, self.descents = nn.ModuleList(), nn.ModuleList()
         widths = [width * 2**level for level in range(shape.depth)]
@@ -46,12 +48,17 @@ class UNet(nn.Module):
                 nn.init.zeros_(parameter)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        maps, skips = self.stem(inputs), []
+        maps, skips = inputs, []
+        if self.stem is not None:
+            # The many channels of the input are read as they come: converting them costs more.
+            with torch.autocast(inputs.device.type, enabled=False):
+                maps = self.stem(inputs).contiguous(memory_format=torch.channels_last)
+            maps = nn.functional.silu(maps)
         for entry, descent in zip(self.entries, self.descents, strict=True):
             skips.append(entry(maps))
             maps = descent(skips[-1])
-        total = 0
-        for layer in self.middle:
+        total = maps = self.middle[0](maps)
+        for layer in islice(self.middle, 1, None):
             maps = layer(maps)
             total = total + maps
         maps = total

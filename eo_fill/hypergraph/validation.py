@@ -7,13 +7,14 @@ from dataclasses import asdict
 
 import numpy as np
 
+from eo_fill.hypergraph.arrays import to_half
 from eo_fill.hypergraph.background import Background
 from eo_fill.hypergraph.graph import Graph
 from eo_fill.hypergraph.intervals import covering_size
 from eo_fill.hypergraph.layer_filling import GapWidths, LayerFiller
 from eo_fill.hypergraph.manifest import AgeError, Validation
 from eo_fill.hypergraph.normals import ratio
-from eo_fill.hypergraph.parts import Part, to_half
+from eo_fill.hypergraph.parts import Part
 from eo_fill.months import from_ordinal
 from eo_fill.record import Record
 from eo_fill.scoring.metrics import ErrorSums, error_sums, total, trend_per_year
@@ -30,7 +31,7 @@ def validate(
 ) -> None:
     """`record` lacks the held-out months, which `truth` has."""
     layout = graph.layout
-    live = Graph(layout, graph.folders, record)
+    live = Graph(layout, graph.folders, live=True)
     background = Background(live, record, layer, live.parts[f"calibration.{layer}"])
     output = background.output
     ages = {month: min(abs(month - known) for known in output.months) for month in months}

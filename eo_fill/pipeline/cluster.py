@@ -2,7 +2,7 @@
 
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -27,7 +27,13 @@ SLOT = "eo-fill"
 class Cluster:
     client: Client
     resources: dict[str, float]
-    """What each task must ask for, so that a worker and its GPU run one task at a time."""
+    """What tasks must ask for, so that a worker and its GPU run one task at a time."""
+
+
+def resources_for(work: object, resources: Mapping[str, float] | None) -> dict[str, float]:
+    """Only accelerated work asks for a GPU, which leaves the rest to all the other workers."""
+    wants_gpu = getattr(work, "is_accelerated", False)
+    return {name: count for name, count in (resources or {}).items() if wants_gpu or name != "GPU"}
 
 
 class OneTaskAtATime(WorkerPlugin):

@@ -24,6 +24,9 @@ from eo_fill.months import Month, ordinal
 from eo_fill.pipeline.workshop import Parts, Reading, Step, Workshop
 from eo_fill.record import Record
 
+FEWEST_CACHED_MONTHS = 12
+GOLDEN_RATIO = (1 + 5**0.5) / 2
+
 
 def layout_of(record: Record, roles: Roles, settings: Settings) -> Layout:
     months = [month for layer in [*roles.inputs, *roles.outputs] for month in record.months(layer)]
@@ -36,6 +39,13 @@ def layout_of(record: Record, roles: Roles, settings: Settings) -> Layout:
         last=ordinal(max(months)),
         anomalies=settings.anomalies,
     )
+
+
+def affordable_count(layout: Layout, settings: Settings) -> int:
+    """How many months of a node's predictions are cached."""
+    if settings.cached_cells is None:
+        return len(layout.months)
+    return max(settings.cached_cells // layout.size, FEWEST_CACHED_MONTHS)
 
 
 @dataclass
@@ -100,7 +110,10 @@ class Curriculum:
     def needs_of(self, link: Link, parts: Parts) -> Parts:
         names = [f"input.{name}" for name in link.inputs]
         for node in link.nodes:
-            names += [f"cache.{node}", f"output.{output_of(node)}"]
+            names += [
+                f"output.{output_of(node)}",
+                *([f"cache.{node}"] * (f"cache.{node}" in parts)),
+            ]
         for target in link.targets:
             names += [f"output.{target}", *([f"{link.skip}.{target}"] * self.settings.anomalies)]
         return {name: parts[name] for name in names}
@@ -133,12 +146,23 @@ class Curriculum:
         )
         return {link.name: folder}
 
-    def cache(self, node: str, needs: Parts, months: Iterable[int]) -> Path:
-        return self.workshop.make(steps.cache_node, needs, node=node, months=sorted(months))
+    def affordable(self, months: Iterable[int]) -> set[int]:
+        """As many of these as the grid's size allows, spread over the years and the seasons."""
+        count = affordable_count(self.layout, self.settings)
+        return set(sorted(months, key=lambda month: month * GOLDEN_RATIO % 1)[:count])
+
+    def second_hop_months(self, held_out: Collection[Month]) -> list[int]:
+        """Those in which EH and CH links can train: some of all, and enough of each output's."""
+        months = self.affordable(self.layout.months)
+        for name in self.outputs:
+            own = set(self.record.months(name)).difference(held_out)
+            months |= self.affordable(map(ordinal, own))
+        return sorted(months)
 
     def hypergraph(
         self,
         foundation: Parts,
+        held_out: Collection[Month],
         iteration: int,
         pseudolabels: Parts | None = None,
         earlier: Parts | None = None,
@@ -157,13 +181,17 @@ class Curriculum:
                     parts[link.name] = earlier[link.name]
 
         add("E", "AH")
+        months = self.second_hop_months(held_out)
         for name in self.outputs if self.inputs else []:
             *first_hop, aggregate, _ = self.links[name]
-            medians = [link for link in first_hop if link.kind == "E"] * (len(self.outputs) > 1)
+            needs_median = len(self.outputs) > 1 and (earlier is None or "EH" in kinds)
+            medians = [link for link in first_hop if link.kind == "E"] * needs_median
             for node, links in ((f"median.{name}", medians), (aggregate.name, [aggregate])):
                 if links:
                     needs = self.closure(links, parts)
-                    parts[f"cache.{node}"] = self.cache(node, needs, self.layout.months)
+                    parts[f"cache.{node}"] = self.workshop.make(
+                        steps.cache_node, needs, node=node, months=months
+                    )
             if self.settings.anomalies:
                 trees = replace(aggregate, name=f"trees.{name}")
                 parts[trees.name] = self.workshop.make(
@@ -180,6 +208,11 @@ class Curriculum:
         needs: Parts = {}
         for link in links:
             needs |= self.needs_of(link, parts) | {link.name: parts[link.name]}
+            for node in link.nodes:  # for the months that its cache lacks
+                kind = "E" if kind_of(node) == "median" else "AH"
+                needs |= self.closure(
+                    (first for first in self.links[output_of(node)] if first.kind == kind), parts
+                )
         return needs
 
     def candidates(self, layer: str, pool: Collection[str] | None = None) -> list[str]:
@@ -189,7 +222,7 @@ class Curriculum:
         return [node for node in nodes if pool is None or kind_of(node) in pool]
 
     def bearing_on(self, layer: str, parts: Parts) -> Parts:
-        """What any of the layer's nodes needs, so that its work waits for no other layer's."""
+        """What any of the layer's nodes needs."""
         own = {name: folder for name, folder in parts.items() if output_of(name) == layer}
         return own | self.closure(self.links[layer], parts)
 
@@ -226,9 +259,11 @@ class Curriculum:
         for name in self.outputs:
             meta = Part(parts[f"output.{name}"]).meta
             labelled = set(meta["months"]).difference(meta["sparse_months"])
-            if months := set(map(ordinal, open_months)) - labelled:
+            if months := sorted(self.affordable(set(map(ordinal, open_months)) - labelled)):
                 needs = self.bearing_on(name, parts) if by == "teacher" else parts
-                labels[name] = self.cache(f"{by}.{name}", needs, months)
+                labels[name] = self.workshop.make(
+                    steps.teach, needs, node=f"{by}.{name}", months=months
+                )
         return labels
 
     def score(self, layer: str, nodes: Sequence[str], needs: Parts) -> Path:

@@ -3,9 +3,10 @@
 import math
 import shutil
 import uuid
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -23,8 +24,10 @@ from eo_fill.product.records import Item, LayerSpec, describe_layer, item_key
 from eo_fill.product.releases import is_intact
 from eo_fill.product.store import Store
 
-# Consecutive months share their inputs' features, but a lost worker costs a whole task.
-MAX_MONTHS_PER_TASK = 12
+# A task also works through the months either side of its own, but a lost worker costs all of it.
+MIN_MONTHS_PER_TASK, MAX_MONTHS_PER_TASK = 8, 36
+HOLE_WORK = 8
+"""Kriging a map that is all holes takes about this many times the rest of an item's work."""
 
 Items = dict[str, dict[Month, Item]]
 """By layer and month."""
@@ -128,7 +131,7 @@ def fill_items(job: Job, version: Version, archive: Archive, plan: Plan) -> dict
         journal = journal_folder(job.project, version.name)
         calls = [
             (models / batch[0].spec.model_id, archive, job.store, batch, journal)
-            for batch in _batches(plan.orders, len(job.cluster().client.nthreads()))
+            for batch in _batches(plan.orders, max(len(job.cluster().client.nthreads()), 1))
         ]
         for made in job.compute(_fill_batch, calls):
             for layer, item in made:
@@ -147,13 +150,28 @@ def fill_items(job: Job, version: Version, archive: Archive, plan: Plan) -> dict
 
 
 def _batches(orders: list[Order], workers: int) -> Iterator[list[Order]]:
-    """Runs of months for one model, short enough that every worker gets one."""
+    """Runs of months for one model, cut so that every worker gets one."""
     ordered = sorted(orders, key=lambda order: (order.spec.model_id, order.month))
     for _, of_model in groupby(ordered, key=lambda order: order.spec.model_id):
         by_month = [list(group) for _, group in groupby(of_model, key=lambda order: order.month)]
-        size = min(MAX_MONTHS_PER_TASK, math.ceil(len(by_month) / max(workers, 1)))
-        for start in range(0, len(by_month), size):
-            yield [order for month in by_month[start : start + size] for order in month]
+        rounds = math.ceil(len(by_month) / (MAX_MONTHS_PER_TASK * workers))
+        runs = max(1, min(rounds * workers, len(by_month) // MIN_MONTHS_PER_TASK))
+        for start, end in pairwise(len(by_month) * run // runs for run in range(runs + 1)):
+            run = [order for month in by_month[start:end] for order in month]
+            yield from _split_by_layer(run, max(1, workers // runs))
+
+
+def _split_by_layer(orders: list[Order], count: int) -> Iterator[list[Order]]:
+    """Into at most `count` parts of about equal work, going by the holes filled before."""
+    work: dict[str, float] = defaultdict(float)
+    for order in orders:
+        holes = order.previous.quality.filled_share if order.previous else 0
+        work[order.spec.name] += 1 + HOLE_WORK * holes * (holes < 1)
+    parts: list[set[str]] = [set() for _ in range(min(count, len(work)))]
+    for layer in sorted(work, key=lambda name: -work[name]):
+        min(parts, key=lambda layers: sum(work[name] for name in layers)).add(layer)
+    for layers in parts:
+        yield [order for order in orders if order.spec.name in layers]
 
 
 def _fill_batch(

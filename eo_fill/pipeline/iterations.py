@@ -51,7 +51,7 @@ def iterate(curriculum: Curriculum, ensemble: EnsembleKind | None = None) -> Ite
     with_aggregate = settings.publish != "edge"
 
     def whole(number: int, pseudolabels: Parts | None, earlier: Parts | None) -> Iteration:
-        parts = curriculum.hypergraph(foundation, number, pseudolabels, earlier)
+        parts = curriculum.hypergraph(foundation, held_out, number, pseudolabels, earlier)
         parts |= curriculum.teachers(parts, kind=ensemble)
         scores = curriculum.score_paths(parts)
         workshop.finish(f"Training links, iteration {number}")

@@ -1,5 +1,6 @@
 """One command's work on one project: its locks, its cluster and its summary."""
 
+import logging
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -29,6 +30,8 @@ class Job:
     def __init__(self, project: Project, progress: Progress = no_progress) -> None:
         self.project = project
         self.progress = progress
+        self.tell: Callable[[str], object] = logging.getLogger("eo_fill").info
+        """For what the user should know now, and not only from the summary."""
         self.summary = Summary()
         self.store = Store(project.product_location)
         scheduler = os.environ.get(SCHEDULER_VARIABLE) or project.compute.scheduler
@@ -73,9 +76,12 @@ class Job:
         """Run `function` on the cluster once for each tuple of arguments. Yields in any order."""
         from distributed import as_completed
 
+        from eo_fill.pipeline.cluster import resources_for
+
         cluster = self.cluster()
+        resources = resources_for(function, cluster.resources)
         futures = [
-            cluster.client.submit(function, *call, pure=False, resources=cluster.resources)
+            cluster.client.submit(function, *call, pure=False, resources=resources)
             for call in calls
         ]
         try:

@@ -16,7 +16,12 @@ from eo_fill.pipeline.companion import announcer, wait_for_run_to_end
 
 MEMORY_PER_WORKER = 2 * 2**30
 # Dask has glibc hand freed memory back at once, so that every tensor costs fresh page faults.
-KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+# What is too large to keep comes in huge pages, which take fewer.
+KEEP_FREED_MEMORY = {
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 
 
 def visible_gpus() -> list[str]:
@@ -31,11 +36,11 @@ def visible_gpus() -> list[str]:
 
 
 def worker_options(config: ComputeConfig, gpus: list[str]) -> list[dict[str, Any]]:
-    """One worker for each GPU, or else for each core that there is memory for."""
-    if chosen := gpus[: config.gpus][: config.workers]:
-        return [{"env": {"CUDA_VISIBLE_DEVICES": gpu}, "resources": {"GPU": 1}} for gpu in chosen]
+    """One worker for each core that there is memory for. The first ones have a GPU each."""
+    chosen = gpus[: config.gpus][: config.workers]
     count = config.workers or max(1, min(CPU_COUNT, MEMORY_LIMIT // MEMORY_PER_WORKER))
-    return [{"env": {"CUDA_VISIBLE_DEVICES": ""}}] * count
+    with_gpu = [{"env": {"CUDA_VISIBLE_DEVICES": gpu}, "resources": {"GPU": 1}} for gpu in chosen]
+    return with_gpu + [{"env": {"CUDA_VISIBLE_DEVICES": ""}}] * (count - len(chosen))
 
 
 def _end_with_run() -> None:

@@ -111,9 +111,14 @@ def train(job: Job, settings: Project, record: Record, roles: Roles) -> str:
     check_trainable(record, roles, settings.model)
     folder = settings.models_folder / model_id(record, roles, settings.model)
     if not folder.is_dir():
+        from eo_fill.pipeline.curriculum import layout_of
+        from eo_fill.pipeline.forecast import forecast
         from eo_fill.pipeline.training import train_model
 
-        cluster = job.cluster()
+        cluster, method = job.cluster(), settings.model.settings()
+        extent = layout_of(record, roles, method)
+        expected = forecast(record, extent, method, cluster.client, cluster.resources)
+        job.tell(expected.describe(settings.folder))
         folder = train_model(
             record,
             roles,

@@ -100,7 +100,9 @@ def _refit(iteration: Iteration, curriculum: Curriculum) -> Parts:
     """Give the held-out months back. Edges, which the teachers lean on least, stay as they are."""
     settings, number = curriculum.settings, iteration.number + 1
     foundation = curriculum.foundation(())
-    parts = curriculum.hypergraph(foundation, number, earlier=iteration.parts, kinds=("AH", "CH"))
+    parts = curriculum.hypergraph(
+        foundation, (), number, earlier=iteration.parts, kinds=("AH", "CH")
+    )
     parts |= curriculum.teachers(iteration.parts, curriculum.split.held_out)
     curriculum.workshop.finish("Training on all months")
     if settings.publish == "teacher":

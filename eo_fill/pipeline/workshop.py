@@ -15,6 +15,7 @@ from eo_fill.files import digest_of
 from eo_fill.hypergraph.graph import Graph
 from eo_fill.hypergraph.parts import Part
 from eo_fill.hypergraph.patches import Layout
+from eo_fill.pipeline.cluster import resources_for
 from eo_fill.progress import Progress
 from eo_fill.record import Record
 
@@ -61,7 +62,7 @@ class Workshop:
                 _Task(step, folder, self.layout, dict(needs), plain),
                 *(self._pending[other] for other in needs.values() if other in self._pending),
                 key=f"{step.__name__}-{uuid.uuid4().hex}",
-                resources=self.resources,
+                resources=resources_for(step, self.resources),
             )
         return folder
 

@@ -1,6 +1,7 @@
 """What every flow does around its tasks."""
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +29,7 @@ def flow_job(project_file: Path) -> Iterator[Job]:
     """
     project = load_project(project_file)
     job, failures = Job(project), []
+    job.tell = lambda line: print(line, file=sys.stderr, flush=True)
     try:
         with show_progress() as job.progress, job:
             yield job

@@ -11,13 +11,13 @@ import pytest
 import xarray as xr
 from pydantic import TypeAdapter, ValidationError
 
+from benchmarks import synthetic_neo
 from eo_fill.archive import Archive, plan
 from eo_fill.archive.ingest import ingest
 from eo_fill.config.layers import GridConfig, LayerConfig, Layers
 from eo_fill.config.project import load_project
 from eo_fill.errors import EoFillError
 from eo_fill.sources import decode
-from tests import synthetic_neo
 from tests.sources.support import attempt, cube, ingested, refusal, snapshot
 
 FIELD = cube()

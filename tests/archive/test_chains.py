@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from benchmarks.synthetic_neo import truth, write_map
 from eo_fill.months import month_range
 from tests.sources import stand_ins
 from tests.sources.support import attempt, cube, ingested, refusal, snapshot
-from tests.synthetic_neo import truth, write_map
 
 TRUTH = cube("2001-01", 36)
 # A different offset in each cell and calendar month.

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from benchmarks.synthetic_neo import truth, write_map
 from eo_fill.archive import Archive, update
 from eo_fill.errors import EoFillError
 from tests.sources.support import ingested, snapshot
-from tests.synthetic_neo import truth, write_map
 
 OLD = {month: truth("co", month, 8, 4) for month in ("2020-03", "2020-04", "2020-05")}
 # An earlier month, a corrected one and a later one; and one that `skip` drops.

@@ -4,9 +4,9 @@ from collections import Counter
 
 import numpy as np
 
+from benchmarks import synthetic_neo
 from eo_fill.hypergraph.manifest import Manifest
 from eo_fill.months import month_range
-from tests import synthetic_neo
 from tests import tiny_project as tiny
 
 WIDTH, HEIGHT, FIRST, LAST = 24, 12, "2015-01", "2018-02"
@@ -32,7 +32,7 @@ def test_all_19_layers_go_through_all_140_links_and_lai_and_co_are_filled(flows,
             truth = synthetic_neo.truth(layer, month, WIDTH, HEIGHT)
             domain = np.isfinite(truth)
             assert np.array_equal(np.isfinite(values), domain)
-            if month <= synthetic_neo.ENDS[layer]:
+            if month <= synthetic_neo.COVERAGE[layer].last:
                 assert np.array_equal(values, truth, equal_nan=True)
                 assert (flag[domain] == 0).all()
             else:

@@ -13,7 +13,8 @@ from eo_fill.errors import EoFillError
 from eo_fill.evaluation.options import Options
 from eo_fill.hypergraph.ensembles import consensus_shift, fit_ensemble, load_ensemble, median
 from eo_fill.hypergraph.kriging import FIRST_GUESS, Covariance, krige
-from eo_fill.hypergraph.link_training import Plateau, masked_loss
+from eo_fill.hypergraph.learner import masked_loss
+from eo_fill.hypergraph.link_training import Plateau
 from eo_fill.hypergraph.manifest import Roles
 from eo_fill.hypergraph.parts import Part
 from eo_fill.hypergraph.patches import Layout

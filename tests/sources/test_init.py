@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from benchmarks.synthetic_neo import truth, write_archive, write_map
 from eo_fill.archive import Archive
 from eo_fill.archive.ingest import ingest
 from eo_fill.config.project import load_project
@@ -12,7 +13,6 @@ from eo_fill.errors import EoFillError
 from eo_fill.sources import gibs_layers
 from tests.sources import stand_ins
 from tests.sources.support import REAL_DATA, cube, needs_real_data, write_tiff
-from tests.synthetic_neo import truth, write_archive, write_map
 
 SHIPPED = Path(__file__).parents[2] / "deploy" / "projects"
 

@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 from moto.server import ThreadedMotoServer
 
+from benchmarks.synthetic_neo import truth, write_map
 from eo_fill.months import month_range
 from eo_fill.sources import base, hosts
 from tests.sources import stand_ins
 from tests.sources.stand_ins import serving
 from tests.sources.support import attempt, cube, ingested, refusal, snapshot
-from tests.synthetic_neo import truth, write_map
 
 MONTHS = ["2020-01", "2020-02", "2020-04"]
 QUICK = {"request_interval": 0}

@@ -1,0 +1,135 @@
+"""The whole job on the synthetic archive: its time and memory, and the signal that it recovers."""
+
+import shutil
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import synthetic_neo
+from benchmarks.measuring import EO_FILL, Run, row, run
+from eo_fill import open_layer
+from eo_fill.archive import Archive
+from eo_fill.config.project import load_project
+from eo_fill.hypergraph.link_training import Budget
+from eo_fill.hypergraph.normals import SeasonalSums
+from eo_fill.hypergraph.settings import PAPER
+from eo_fill.hypergraph.splits import plan_split
+from eo_fill.months import Month, month_range, ordinal
+from eo_fill.pipeline.cluster import open_cluster
+from eo_fill.pipeline.curriculum import Curriculum, layout_of
+from eo_fill.pipeline.stages import roles_of
+from eo_fill.pipeline.workshop import Workshop
+from eo_fill.progress import no_progress
+from eo_fill.scoring.metrics import error_sums, total
+
+ENDED = "lai", "co"
+RECOVERED = 0.8
+"""The least share of the planted signal that counts as recovering it."""
+
+
+@dataclass(frozen=True)
+class Size:
+    width: int
+    first: Month
+    last: Month
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.width // 2}, {len(month_range(self.first, self.last))} months"
+
+    def project(self, scratch: Path) -> Path:
+        return scratch / f"neo-{self.width}-{self.first}" / "project.toml"
+
+    def write(self, scratch: Path, first: Month, last: Month) -> Path:
+        """Add these months to the project's sources."""
+        folder = self.project(scratch).parent
+        # Otherwise adding months to lengthen the record would train a successor.
+        extra = "[retrain]\nenabled = false\n"
+        return synthetic_neo.write_archive(
+            folder, self.width, self.width // 2, first, last, extra=extra, holes=True
+        )
+
+
+DEGREE = Size(360, "2000-02", "2022-01")
+FULL = replace(DEGREE, width=1080)
+SHORT = Size(1080, "2015-01", "2017-06")
+
+
+def whole_job(scratch: Path, size: Size) -> Run:
+    shutil.rmtree(size.project(scratch).parent, ignore_errors=True)
+    file = size.write(scratch, size.first, size.last)
+    measured = run(EO_FILL, "run", file)
+    figure = f"{measured.seconds / 60:.1f} min, {measured.memory / 1e9:.1f} GB"
+    row(f"The whole job at {size}", figure)
+    for layer in ENDED:
+        _planted_signal(file.parent, layer, size)
+    return measured
+
+
+def _planted_signal(folder: Path, layer: str, size: Size) -> None:
+    """Scores the months after the layer ends, from the product and the generator alone."""
+    product = open_layer(folder / "product", layer).sortby("lat", ascending=False)
+    area = np.cos(np.deg2rad(product.lat.values))[:, None]
+    sums, fills, bests, covered = SeasonalSums(product[layer].shape[1:]), [], [], 0.0
+    for index, month in enumerate(month_range(size.first, size.last)):
+        maps = product.isel(time=index)
+        if month <= synthetic_neo.COVERAGE[layer].last:
+            sums.add(ordinal(month), maps[layer].where(maps[f"{layer}_flag"] == 0).values)
+            continue
+        truth, best = (
+            synthetic_neo.truth(layer, month, size.width, size.width // 2, noise=noise)
+            for noise in (True, False)
+        )
+        usual = sums.mean()[ordinal(month) % 12]
+        fills.append(error_sums(maps[layer].values, truth, usual, area))
+        bests.append(error_sums(best, truth, usual, area))
+        inside = (maps[f"{layer}_lower"].values <= truth) & (truth <= maps[f"{layer}_upper"].values)
+        covered += (area * (inside & np.isfinite(usual))).sum()
+    error, floor = total(fills).relative_mse, total(bests).relative_mse
+    share = (1 - error) / (1 - floor)
+    row(
+        f"Planted signal in {layer}, {len(fills)} months at {size}",
+        f"{error:.3f} of climatology's error, covering {covered / total(fills).weight:.0%}",
+        f"the least possible: {floor:.3f}",
+        f"{share:.0%}: {'recovered' if share >= RECOVERED else 'NOT recovered'}",
+    )
+
+
+def paper_preset(file: Path, ours: Run) -> None:
+    """Time an epoch of an E and an AH link, and count the epochs of the preset's links.
+
+    Teachers, pseudolabels and publishing count as free, and every worker as always busy.
+    """
+    project = load_project(file)
+    archive = Archive(project.folder / "archive.zarr")
+    roles, one_epoch = roles_of(project, archive), replace(PAPER.schedule, epochs=1)
+    layout, split = layout_of(archive, roles, PAPER), plan_split(archive, roles)
+
+    def steps(months: int) -> int:
+        return Budget(one_epoch, layout.shape, layout.size, months).steps_an_epoch
+
+    labelled = {name: len(set(archive.months(name)) - split.held_out) for name in roles.outputs}
+    with open_cluster(project.compute, project.state_folder) as cluster:
+        work = project.folder / "paper"
+        workshop = Workshop(work, layout, cluster.client, cluster.resources, no_progress)
+        curriculum = Curriculum(workshop, archive, replace(PAPER, schedule=one_epoch), split)
+        parts, output, step_seconds = curriculum.normals(split.held_out), roles.outputs[0], {}
+        workshop.finish("Preparing")
+        for link in curriculum.links[output][0], curriculum.links[output][-2]:
+            start = time.perf_counter()
+            curriculum.train(link, parts, 1)
+            workshop.finish("Training")
+            step_seconds[link.kind] = (time.perf_counter() - start) / steps(labelled[output])
+        workers = len(cluster.client.nthreads())
+    shutil.rmtree(work)
+
+    edges = len(roles.inputs) * step_seconds["E"]
+    links = edges + (len(roles.outputs) - 1) * step_seconds["E"] + 2 * step_seconds["AH"]
+    epochs = PAPER.schedule.epochs / workers
+    first = epochs * links * sum(map(steps, labelled.values()))
+    taught = len(roles.outputs) * steps(len(layout.months) - len(split.check))
+    all_three = first + epochs * (links + edges) * taught
+    for title, theirs in (("first iteration", first), ("three iterations", all_three)):
+        against = f"the `paper` preset's {title}: {theirs / 3600:.0f} h"
+        row("The same", "", against, f"{theirs / ours.seconds:.0f}x faster")

@@ -1,0 +1,49 @@
+"""Passes over whole maps, each done by whichever of NumPy and torch is several times quicker."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+HALF_LIMIT = 60_000
+
+
+def tensor(values: np.ndarray) -> Tensor:
+    """Shares memory with a contiguous array, which may be read-only: never write to the result."""
+    return torch.from_dlpack(np.ascontiguousarray(values))
+
+
+def to_half(values: np.ndarray) -> np.ndarray:
+    return tensor(values).clamp(-HALF_LIMIT, HALF_LIMIT).half().numpy()
+
+
+def to_single(values: np.ndarray) -> np.ndarray:
+    return tensor(values).to(torch.float32, copy=True).numpy()
+
+
+def zeroed(values: np.ndarray) -> np.ndarray:
+    """With 0 in place of NaN."""
+    return tensor(values).nan_to_num().numpy()
+
+
+def finite(values: Tensor) -> Tensor:
+    return torch.from_numpy(np.isfinite(values.numpy()))
+
+
+def blur(maps: Tensor, radius: float, wraps: bool = False, reach: float = 3) -> Tensor:
+    """A Gaussian filter over the last two axes, cut off at `reach` radii.
+
+    Borders repeat, but for the columns of a map that wraps.
+    """
+    reach = int(reach * radius + 0.5)
+    taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / radius) ** 2)
+    first, *others = (taps / taps.sum()).tolist()
+    for axis in (-2, -1):
+        size = maps.shape[axis]
+        beyond = torch.cat([torch.arange(-reach, 0), torch.arange(size, size + reach)])
+        beyond = beyond % size if wraps and axis == -1 else beyond.clamp(0, size - 1)
+        before, after = maps.index_select(axis, beyond).tensor_split(2, axis)
+        padded = torch.cat([before, maps, after], axis)
+        maps = padded.narrow(axis, 0, size) * first
+        for offset, tap in enumerate(others, start=1):
+            maps.add_(padded.narrow(axis, offset, size), alpha=tap)
+    return maps

@@ -1,0 +1,49 @@
+"""Batches of small symmetric positive-definite systems, as the regressions and kriging make.
+
+On a CPU, SciPy's LAPACK takes them one at a time several times quicker than torch takes the batch.
+torch serves where a gradient is wanted.
+"""
+
+import numpy as np
+import torch
+from scipy.linalg import blas, lapack
+from torch import Tensor
+
+
+def products(rows: Tensor, columns: Tensor) -> Tensor:
+    """Every row of `rows` times every row of `columns`, for each member of the batch."""
+    return torch.from_numpy(rows.numpy() @ columns.numpy().mT)
+
+
+class Cholesky:
+    """The factors L of a batch of matrices L L'. It may overwrite any argument."""
+
+    def __init__(self, matrices: Tensor) -> None:
+        if matrices.requires_grad:
+            self.factors, status = torch.linalg.cholesky_ex(matrices)
+            self.failed = status.numpy() > 0
+            return
+        self.factors = matrices.contiguous()
+        # LAPACK reads a C-ordered matrix as its transpose, so its upper factor is our lower.
+        statuses = [lapack.spotrf(one.T, clean=0, overwrite_a=1)[1] for one in self.factors.numpy()]
+        self.failed = np.array(statuses) > 0
+
+    def solve(self, rows: Tensor, transposed: bool = False) -> Tensor:
+        """Multiply each vector of (batch, vector, entry) by the inverse of L, or of L'."""
+        if self.factors.requires_grad:
+            factors = self.factors if transposed else self.factors.mT
+            return torch.linalg.solve_triangular(factors, rows, upper=not transposed, left=False)
+        rows = rows.contiguous()
+        for factor, own in zip(self.factors.numpy(), rows.numpy(), strict=True):
+            blas.strsm(1, factor.T, own.T, trans_a=not transposed, overwrite_b=1)
+        return rows
+
+
+def solve_tiny(matrices: Tensor, sides: Tensor) -> Tensor:
+    """Solve (..., n, n) for (..., n) by elimination, one step for all the systems at once."""
+    systems = torch.cat([matrices, sides[..., None]], -1).movedim((-2, -1), (0, 1)).contiguous()
+    for step in range(len(systems)):
+        pivot = systems[step, 1:] / systems[step, 0]
+        systems = systems[:, 1:] - systems[:, :1] * pivot
+        systems[step] = pivot
+    return systems[:, 0].movedim(0, -1)
