@@ -1,7 +1,7 @@
 """A layer's fill before any of its own observations are used."""
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from eo_fill.hypergraph.arrays import to_single, zeroed
 from eo_fill.hypergraph.graph import Graph
 from eo_fill.hypergraph.keys import REACH
 from eo_fill.hypergraph.layers import observations
+from eo_fill.hypergraph.memo import Memo
 from eo_fill.hypergraph.parts import Part
 from eo_fill.hypergraph.trust import blend
 from eo_fill.months import from_ordinal
@@ -18,11 +19,14 @@ from eo_fill.record import Record
 class Background:
     """The published node, shrunk towards climatology where it or its inputs are lacking."""
 
-    def __init__(self, graph: Graph, record: Record, layer: str, part: Part) -> None:
+    def __init__(
+        self, graph: Graph, record: Record, layer: str, part: Part, memo: Memo | None = None
+    ) -> None:
         self.graph, self.record, self.layer, self.part = graph, record, layer, part
         self.output = graph.output(layer)
         self.observed = lru_cache(2 * REACH + 2)(observations(record, layer))
-        self.anomaly = lru_cache(2 * REACH + 2)(self._anomaly)
+        self.anomaly = lru_cache(2 * REACH + 2)(self._recalled)
+        self._memo = memo
         self._optimism = part.cube("optimism")
 
     def is_observed(self, layer: str, month: int) -> bool:
@@ -46,6 +50,11 @@ class Background:
         ceiling = to_single(self.part["spread_without_inputs"])
         factor = np.where(self.trust(month) > 0, np.minimum(math.sqrt(growth), ceiling), ceiling)
         return to_single(self.part["spread"][month % 12]) * factor
+
+    def _recalled(self, month: int) -> np.ndarray:
+        if self._memo is None:
+            return self._anomaly(month)
+        return self._memo.recall(f"anomaly.{self.layer}", month, partial(self._anomaly, month))
 
     def _anomaly(self, month: int) -> np.ndarray:
         trust = self.trust(month)

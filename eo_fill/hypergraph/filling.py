@@ -12,6 +12,7 @@ from eo_fill.hypergraph.graph import Graph
 from eo_fill.hypergraph.keys import last_observed
 from eo_fill.hypergraph.layer_filling import GapWidths, LayerFiller
 from eo_fill.hypergraph.manifest import Manifest
+from eo_fill.hypergraph.memo import Memo
 from eo_fill.hypergraph.parts import Part
 from eo_fill.hypergraph.patches import Layout, Patch
 from eo_fill.hypergraph.results import Consistency, FilledMonth
@@ -24,7 +25,7 @@ AGREEMENT_CELLS = 8192
 
 
 class Filler:
-    def __init__(self, model: Path, record: Record) -> None:
+    def __init__(self, model: Path, record: Record, memo_folder: Path | None = None) -> None:
         self.manifest, self.record = Manifest.load(model), record
         self.layout = Layout(**Part(model).meta)
         if self.layout.shape != (len(record.lat), len(record.lon)):
@@ -34,12 +35,14 @@ class Filler:
             )
         folders = {folder.name: folder for folder in model.iterdir() if folder.is_dir()}
         self.graph = Graph(self.layout, folders, record)
+        self._memo = Memo(memo_folder, self.manifest, record)
         self._layer = cache(self._load_layer)
         self._sampled: tuple[int, list[Patch]] | None = None
 
     def _load_layer(self, layer: str) -> LayerFiller:
         parts = self.graph.parts
-        background = Background(self.graph, self.record, layer, parts[f"calibration.{layer}"])
+        calibration = parts[f"calibration.{layer}"]
+        background = Background(self.graph, self.record, layer, calibration, self._memo)
         return LayerFiller(background, GapWidths(**parts[f"validation.{layer}"].meta["widths"]))
 
     def predict(self, layer: str, month: Month) -> np.ndarray:
@@ -62,7 +65,10 @@ class Filler:
             if size is not None and usual:
                 drift[name] = size / usual
         last = last_observed(self.record, layer, month)
-        path_spread, link_teacher_rmsd = self._agreement(background, number)
+        agreement = self._memo.recall(
+            f"agreement.{layer}", number, lambda: np.array(self._agreement(background, number))
+        )
+        path_spread, link_teacher_rmsd = agreement.tolist() or (None, None)
         return Consistency(
             temporal_variance=temporal_variance(window, self.layout.area),
             observed_temporal_variance=background.part.meta["observed_variance"][number % 12],
@@ -83,17 +89,18 @@ class Filler:
             self._sampled = month, self.layout.sample([month], domain, AGREEMENT_CELLS)
         return self._sampled[1]
 
-    def _agreement(self, background: Background, month: int) -> tuple[float | None, float | None]:
+    def _agreement(self, background: Background, month: int) -> tuple[float, ...]:
+        """The paths' spread and the link's distance from the teacher, where there are any."""
         teacher, output = f"teacher.{background.layer}", background.output
         if teacher not in self.graph.parts:
-            return None, None
+            return ()
         paths = [
             n for n in self.graph.parts[teacher].meta["candidates"] if kind_of(n) in LINK_KINDS
         ]
         (patch,) = self._sample(month)
         weights = patch.without_halo(patch.take(self.layout.area * output.domain))
         if not weights.any():
-            return None, None
+            return ()
 
         def in_units(variance: torch.Tensor) -> float:
             physical = patch.without_halo(

@@ -1,6 +1,7 @@
 """One interface to every predictor: any node, for any months and window."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -163,6 +164,7 @@ class Graph:
 
             def respond(patch: Patch) -> Tensor:
                 channels = self.channels(link, patch).to(devices.device())
-                return network(channels)[:, link.targets.index(target)].cpu()
+                with nullcontext() if self.live else devices.mixed_precision():
+                    return network(channels)[:, link.targets.index(target)].cpu()
 
         return lambda patch: output.decode(patch, self.skip(link, target, patch) + respond(patch))

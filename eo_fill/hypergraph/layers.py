@@ -169,7 +169,8 @@ class OutputLayer:
     @cached_property
     def cycle(self) -> np.ndarray:
         """(12, lat, lon): the climatology less its annual mean, over `scale`."""
-        return zeroed(to_single((self.mean - self.mean.mean(0, dtype=np.float64)) / self.scale))
+        annual = to_single(self.mean.mean(0, dtype=np.float64))
+        return zeroed((self.mean - annual) / self.scale)
 
     def physical(self, month: int, anomaly: np.ndarray) -> np.ndarray:
         return self.mean[month % 12] + anomaly * self.scale

@@ -28,8 +28,8 @@ class SeasonalSums:
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray, otherwise: float | np.ndarray) -> np.ndarray:
-    usable = bottom > 0
-    return np.where(usable, top / np.where(usable, bottom, 1), otherwise)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(bottom > 0, np.divide(top, bottom), otherwise)
 
 
 def blur_valid(layout: Layout, field: np.ndarray, radius: float) -> np.ndarray:

@@ -50,9 +50,7 @@ class UNet(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         maps, skips = inputs, []
         if self.stem is not None:
-            # The many channels of the input are read as they come: converting them costs more.
-            with torch.autocast(inputs.device.type, enabled=False):
-                maps = self.stem(inputs).contiguous(memory_format=torch.channels_last)
+            maps = _pointwise(self.stem, inputs).contiguous(memory_format=torch.channels_last)
             maps = nn.functional.silu(maps)
         for entry, descent in zip(self.entries, self.descents, strict=True):
             skips.append(entry(maps))
@@ -66,6 +64,12 @@ class UNet(nn.Module):
             upsampled = ascent(maps)[..., : skip.shape[-2], : skip.shape[-1]]
             maps = join(torch.cat([upsampled, skip], dim=1))
         # Half precision has under three digits: too few for the value that is published.
-        with torch.autocast(inputs.device.type, enabled=False):
-            values = self.head(maps.float())
-            return values if self.linear is None else values + self.linear(inputs)
+        values = _pointwise(self.head, maps)
+        return values if self.linear is None else values + _pointwise(self.linear, inputs)
+
+
+def _pointwise(layer: nn.Conv2d, maps: Tensor) -> Tensor:
+    """In single precision, and in the layout of `maps`: converting them would cost more."""
+    weight = layer.weight.flatten(1)[..., None, None]
+    with torch.autocast(maps.device.type, enabled=False):
+        return nn.functional.conv2d(maps.float(), weight, layer.bias)

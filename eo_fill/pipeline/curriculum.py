@@ -146,17 +146,20 @@ class Curriculum:
         )
         return {link.name: folder}
 
-    def affordable(self, months: Iterable[int]) -> set[int]:
+    def affordable(self, months: Iterable[int], already: int = 0) -> set[int]:
         """As many of these as the grid's size allows, spread over the years and the seasons."""
-        count = affordable_count(self.layout, self.settings)
+        count = max(affordable_count(self.layout, self.settings) - already, 0)
         return set(sorted(months, key=lambda month: month * GOLDEN_RATIO % 1)[:count])
 
     def second_hop_months(self, held_out: Collection[Month]) -> list[int]:
-        """Those in which EH and CH links can train: some of all, and enough of each output's."""
-        months = self.affordable(self.layout.months)
-        for name in self.outputs:
-            own = set(self.record.months(name)).difference(held_out)
-            months |= self.affordable(map(ordinal, own))
+        """Those in which EH and CH links can train: as few as give each output its share."""
+        months: set[int] = set()
+        labelled = [
+            {ordinal(month) for month in self.record.months(name) if month not in held_out}
+            for name in self.outputs
+        ]
+        for own in [*sorted(labelled, key=len), set(self.layout.months)]:
+            months |= self.affordable(own - months, already=len(own & months))
         return sorted(months)
 
     def hypergraph(

@@ -129,8 +129,9 @@ def fill_items(job: Job, version: Version, archive: Archive, plan: Plan) -> dict
         label, done = "Filling", 0
         job.progress(label, done, len(plan.orders))
         journal = journal_folder(job.project, version.name)
+        memo = job.project.state_folder / "memo"
         calls = [
-            (models / batch[0].spec.model_id, archive, job.store, batch, journal)
+            (models / batch[0].spec.model_id, archive, job.store, batch, journal, memo)
             for batch in _batches(plan.orders, max(len(job.cluster().client.nthreads()), 1))
         ]
         for made in job.compute(_fill_batch, calls):
@@ -175,14 +176,19 @@ def _split_by_layer(orders: list[Order], count: int) -> Iterator[list[Order]]:
 
 
 def _fill_batch(
-    model_folder: Path, archive: Archive, store: Store, orders: list[Order], journal: Path
+    model_folder: Path,
+    archive: Archive,
+    store: Store,
+    orders: list[Order],
+    journal: Path,
+    memo: Path,
 ) -> list[tuple[str, Item]]:
     import dask
 
     from eo_fill.hypergraph.filling import Filler
     from eo_fill.product.assets import write_item
 
-    filler, made = Filler(model_folder, archive), []
+    filler, made = Filler(model_folder, archive, memo), []
     # On a worker, xarray would otherwise ask the scheduler for a lock at every NetCDF call.
     with dask.config.set(scheduler="synchronous"):
         for order in orders:

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from eo_fill.config.project import Project
 from eo_fill.errors import EoFillError
+from eo_fill.pipeline.memory import then_release
 from eo_fill.pipeline.summary import Summary
 from eo_fill.product.store import Store
 from eo_fill.progress import Progress, no_progress
@@ -81,7 +82,7 @@ class Job:
         cluster = self.cluster()
         resources = resources_for(function, cluster.resources)
         futures = [
-            cluster.client.submit(function, *call, pure=False, resources=resources)
+            cluster.client.submit(then_release, function, *call, pure=False, resources=resources)
             for call in calls
         ]
         try:

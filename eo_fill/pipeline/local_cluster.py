@@ -16,10 +16,11 @@ from eo_fill.pipeline.companion import announcer, wait_for_run_to_end
 
 MEMORY_PER_WORKER = 2 * 2**30
 # Dask has glibc hand freed memory back at once, so that every tensor costs fresh page faults.
-# What is too large to keep comes in huge pages, which take fewer.
+# With these it keeps one heap for allocations of any size, in huge pages.
 KEEP_FREED_MEMORY = {
-    "MALLOC_TRIM_THRESHOLD_": str(2**28),
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_ARENA_MAX": "1",
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 

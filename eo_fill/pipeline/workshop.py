@@ -16,6 +16,7 @@ from eo_fill.hypergraph.graph import Graph
 from eo_fill.hypergraph.parts import Part
 from eo_fill.hypergraph.patches import Layout
 from eo_fill.pipeline.cluster import resources_for
+from eo_fill.pipeline.memory import then_release
 from eo_fill.progress import Progress
 from eo_fill.record import Record
 
@@ -59,6 +60,7 @@ class Workshop:
         if folder not in self._pending and not folder.exists():
             plain = {k: v.record if isinstance(v, Reading) else v for k, v in arguments.items()}
             self._pending[folder] = self.client.submit(
+                then_release,
                 _Task(step, folder, self.layout, dict(needs), plain),
                 *(self._pending[other] for other in needs.values() if other in self._pending),
                 key=f"{step.__name__}-{uuid.uuid4().hex}",

@@ -12,13 +12,11 @@ from eo_fill.config.model import ModelConfig
 from eo_fill.errors import EoFillError
 from eo_fill.evaluation.options import Options
 from eo_fill.hypergraph.ensembles import consensus_shift, fit_ensemble, load_ensemble, median
-from eo_fill.hypergraph.kriging import FIRST_GUESS, Covariance, krige
 from eo_fill.hypergraph.learner import masked_loss
 from eo_fill.hypergraph.link_training import Plateau
 from eo_fill.hypergraph.manifest import Roles
 from eo_fill.hypergraph.parts import Part
 from eo_fill.hypergraph.patches import Layout
-from eo_fill.hypergraph.regression import Solution
 from eo_fill.hypergraph.settings import PAPER, STANDARD
 from eo_fill.hypergraph.splits import check_trainable, plan_split
 from eo_fill.hypergraph.topology import links_into
@@ -66,28 +64,6 @@ def test_the_papers_rate_halves_after_five_stalled_epochs_past_the_tenth():
         plateau.improved(1.0)
         rates.append(optimiser.param_groups[0]["lr"])
     assert rates == [0.01] * 14 + [0.005] * 5 + [0.0025]
-
-
-@pytest.mark.parametrize("block", [1, 6])
-def test_left_out_residuals_equal_those_of_refitting(block):
-    random = np.random.default_rng(0)
-    design, target = random.normal(size=(20, 5)), random.normal(size=20)
-    expected = np.empty(20)
-    for start in range(0, 20, block):
-        out = np.s_[start : start + block]
-        x, y = np.delete(design, out, 0), np.delete(target, out)
-        expected[out] = target[out] - design[out] @ np.linalg.solve(x.T @ x + np.eye(5), x.T @ y)
-    solution = Solution(torch.tensor(design[None]), torch.tensor(target[None]))
-    assert solution.left_out(block)[0].numpy() == pytest.approx(expected, rel=2e-3, abs=1e-3)
-
-
-def test_kriging_reaches_across_the_date_line():
-    field = np.full(GLOBE.shape, np.nan, "f4")
-    field[:, -3:] = 1
-    covariance = Covariance(np.ones((GLOBE.size, 1), "f2"), list(FIRST_GUESS.values()))
-    estimate, left = krige(GLOBE, covariance, field, np.isnan(field))
-    assert estimate[9, 0] == pytest.approx(1, abs=0.05)
-    assert left[9, -1] == 0 < left[9, 0] < left[9, 5] < left[9, 15]
 
 
 def test_whole_maps_of_a_globe_overlap_themselves_and_come_back_whole():

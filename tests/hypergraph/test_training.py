@@ -1,5 +1,7 @@
 """Training is repeatable and resumable, and held-out months stay out of it. Synthetic data."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -11,7 +13,7 @@ from eo_fill.hypergraph.manifest import Manifest
 from eo_fill.hypergraph.splits import plan_split
 from eo_fill.pipeline.curriculum import Curriculum, layout_of
 from eo_fill.pipeline.iterations import iterate
-from eo_fill.pipeline.training import train_model
+from eo_fill.pipeline.training import build_model, train_model
 from eo_fill.pipeline.workshop import Workshop
 from eo_fill.progress import no_progress
 from tests.synthetic_record import MONTHS, MemoryRecord, roles_of, synthetic_layers, without
@@ -92,10 +94,32 @@ def test_an_edge_learns_from_windows_of_a_larger_grid(train):
     assert manifest.layers["leaf"].validation.relative_mse < 0.3
 
 
+def test_a_grid_too_large_to_cache_every_month_still_learns(client, tmp_path):
+    layers = ALL | {"leaf": PAIR["leaf"]}
+    record, roles = MemoryRecord(layers), roles_of(layers)
+    settings = replace(ModelConfig(steps=10).settings(), cached_cells=1)
+    workshop = Workshop(tmp_path, layout_of(record, roles, settings), client, None, no_progress)
+    curriculum = Curriculum(workshop, record, settings, plan_split(record, roles))
+    build_model(curriculum, roles, tmp_path / "model")
+
+    taught, cached = (
+        [np.load(path) for path in tmp_path.glob(f"{step}-*/cache_prediction_months.npy")]
+        for step in ("teach", "cache_node")
+    )
+    assert max(map(len, taught)) == 12 and max(map(len, cached)) < len(MONTHS) / 2
+    assert all(len(set(months % 12)) >= 8 for months in cached)
+    # The second hop is scored on months that its caches lack.
+    leaf = Manifest.load(tmp_path / "model").layers["leaf"]
+    errors = {path.name: path.relative_mse for path in leaf.paths}
+    assert errors["CH.leaf"] < 0.4 and errors["EH.fire.leaf"] > 0.5
+    assert leaf.validation.relative_mse < 0.4
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 def test_cuda_trains_in_mixed_precision_and_repeats(train):
-    assert devices.device().type == "cuda"
-    assert devices.training_precision() != torch.float32
+    assert devices.device().type == "cpu"
+    assert devices.accelerated(devices.device)().type == "cuda"
+    assert devices.accelerated(devices.training_precision)() != torch.float32
     first, second = (train(PAIR, publish="edge", steps=80) for _ in range(2))
     assert Manifest.load(first).layers["leaf"].validation.relative_mse < 0.4
     assert checksums(first) == checksums(second)

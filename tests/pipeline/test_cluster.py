@@ -13,7 +13,9 @@ from eo_fill.config.operations import ComputeConfig
 from eo_fill.config.project import load_project
 from eo_fill.errors import EoFillError
 from eo_fill.pipeline import cluster as cluster_module
-from eo_fill.pipeline.cluster import open_cluster
+from eo_fill.pipeline.cluster import open_cluster, resources_for
+from eo_fill.hypergraph.link_training import train_link
+from eo_fill.hypergraph.steps import regress
 from eo_fill.pipeline.job import Job
 from eo_fill.pipeline.local_cluster import KEEP_FREED_MEMORY, worker_options
 from tests import servers
@@ -41,13 +43,20 @@ def refusal(folder, **keys):
     return str(caught.value)
 
 
-def test_each_gpu_gets_one_worker():
-    options = worker_options(ComputeConfig(), ["2", "GPU-5f"])
+def test_each_gpu_gets_one_worker_and_the_other_cores_one_each():
+    *options, spare = worker_options(ComputeConfig(workers=3), ["2", "GPU-5f"])
+    assert spare == {"env": {"CUDA_VISIBLE_DEVICES": ""}}
     assert [worker["env"]["CUDA_VISIBLE_DEVICES"] for worker in options] == ["2", "GPU-5f"]
     assert all(worker["resources"] == {"GPU": 1} for worker in options)
-    assert worker_options(ComputeConfig(gpus=1), ["2", "3"]) == options[:1]
+    assert worker_options(ComputeConfig(gpus=1, workers=2), ["2", "3"]) == [options[0], spare]
     on_cpu = worker_options(ComputeConfig(gpus=0, workers=3), ["2", "3"])
     assert on_cpu == [{"env": {"CUDA_VISIBLE_DEVICES": ""}}] * 3
+
+
+def test_only_work_on_networks_waits_for_a_gpu():
+    resources = {"GPU": 1, "slot": 1}
+    assert resources_for(train_link, resources) == resources
+    assert resources_for(regress, resources) == {"slot": 1}
 
 
 def test_a_local_cluster_is_single_threaded_private_and_leaves_nothing_running(tmp_path):
@@ -115,7 +124,8 @@ def test_killing_a_gpu_worker_mid_run_costs_only_its_task(
     file = tiny.write_tiny_project(tmp_path / "disturbed")
 
     def busy(dask_worker):
-        return [(os.getpid(), task.resource_restrictions) for task in dask_worker.state.executing]
+        tasks = [task for task in dask_worker.state.executing if task.key.startswith("train_link")]
+        return [(os.getpid(), task.resource_restrictions) for task in tasks]
 
     def kill_a_busy_worker(client):
         running = servers.wait_for(
