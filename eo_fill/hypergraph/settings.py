@@ -72,7 +72,7 @@ STANDARD = Settings(
         plateau=False,
         input_dropout=0.1,
         edge_effort=0.5,
-        student_effort=2,
+        student_effort=3,
     ),
     anomalies=True,
     ensemble="S-LR_FW",
