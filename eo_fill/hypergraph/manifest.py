@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from eo_fill.errors import EoFillError
+from eo_fill.errors import EoFillError, damaged_model
 from eo_fill.months import Month
 
 FORMAT_VERSION = 1
@@ -94,21 +94,11 @@ class Manifest(BaseModel):
                 raise EoFillError(f"{path} was written by a newer eo-fill. Upgrade to use it.")
             return cls.model_validate(content)
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise EoFillError(
-                f"{path} is missing or damaged. Restore it, or train a new model with "
-                "`eo-fill reprocess`."
-            ) from error
+            raise damaged_model(path) from error
 
 
 def validation_folder(model: Path, layer: str) -> Path:
     return model / f"validation.{layer}"
-
-
-def save_validation_maps(folder: Path, layer: str, skill: np.ndarray, errors: np.ndarray) -> None:
-    place = validation_folder(folder, layer)
-    place.mkdir(parents=True, exist_ok=True)
-    np.save(place / "skill.npy", skill)
-    np.save(place / "errors.npy", errors)
 
 
 def load_skill_map(folder: Path, layer: str) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from eo_fill.errors import EoFillError
+from eo_fill.errors import damaged_model
 from eo_fill.hypergraph.patches import StoredCube
 
 CACHE_PREFIX = "cache_"
@@ -29,7 +29,7 @@ class Part:
         try:
             return json.loads(path.read_bytes())
         except (OSError, ValueError) as error:
-            raise damaged(path) from error
+            raise damaged_model(path) from error
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._arrays:
@@ -39,7 +39,7 @@ class Part:
                 mapped = path.stat().st_size > 1 << 20
                 self._arrays[name] = np.asarray(np.load(path, "r" if mapped else None))
             except (OSError, ValueError, EOFError) as error:
-                raise damaged(path) from error
+                raise damaged_model(path) from error
         return self._arrays[name]
 
     def cube(self, name: str, absent: float = np.nan) -> StoredCube:
@@ -69,9 +69,3 @@ class Part:
     def allocate_cube(self, name: str, months: Sequence[int], shape: tuple[int, int]) -> np.ndarray:
         self.save(**{f"{name}_months": np.array(months, np.int64)})
         return self.allocate(name, (len(months), *shape))
-
-
-def damaged(path: Path) -> EoFillError:
-    return EoFillError(
-        f"{path} is missing or damaged. Restore it, or train a new model with `eo-fill reprocess`."
-    )

@@ -14,7 +14,7 @@ from distributed.system import MEMORY_LIMIT
 from eo_fill.config.operations import ComputeConfig
 from eo_fill.pipeline.companion import announcer, wait_for_run_to_end
 
-MEMORY_PER_WORKER = 2 * 2**30
+MEMORY_PER_WORKER = 4 * 2**30
 # Dask has glibc hand freed memory back at once, so that every tensor costs fresh page faults.
 # With these it keeps one heap for allocations of any size, in huge pages.
 KEEP_FREED_MEMORY = {

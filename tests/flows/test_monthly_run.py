@@ -189,7 +189,7 @@ def test_a_model_that_replaces_a_lost_one_is_a_new_version(flows, published):
     assert summary.version == "retrained-2004-01"
 
 
-def test_the_stages_one_by_one_give_what_a_run_gives(flows, published, tmp_path):
+def test_the_stages_one_by_one_give_what_a_run_gives(flows, published, tmp_path, capsys):
     file = tiny.write_tiny_project(tmp_path / "staged")
     with pytest.raises(EoFillError, match="eo-fill ingest"):
         flows.train(file)
@@ -202,6 +202,8 @@ def test_the_stages_one_by_one_give_what_a_run_gives(flows, published, tmp_path)
     with pytest.raises(EoFillError, match="eo-fill train"):
         flows.publish(file)
     assert flows.train(file).trained
+    said = capsys.readouterr().err
+    assert said.index("should take about") < said.index("Training links")
     assert not flows.train(file).trained
     assert status_of(file, "leaf").absent == month_range("2003-09", "2003-12")
     flows.publish(file)

@@ -5,6 +5,7 @@ import pytest
 
 from eo_fill.errors import EoFillError
 from eo_fill.hypergraph.filling import Filler
+from eo_fill.hypergraph.graph import Graph
 from eo_fill.hypergraph.keys import fill_key
 from eo_fill.hypergraph.manifest import Manifest, Roles
 from eo_fill.hypergraph.results import Flag
@@ -119,6 +120,24 @@ def test_no_fill_changes_without_its_key(model, layer, changed):
     assert same_key.any()
     assert np.array_equal(before[:, same_key], after[:, same_key], equal_nan=True)
     assert not np.array_equal(before, after, equal_nan=True)
+
+
+def test_a_memo_spares_the_links_until_an_input_changes(model, tmp_path, monkeypatch):
+    def filled(layers, memo):
+        result = Filler(model, MemoryRecord(layers), memo).fill("leaf", MONTHS[-2])
+        return result.values.tobytes(), result.consistency
+
+    (tmp_path / "2001-01.old.npy").touch()
+    corrected = GIVEN | {"rain": without(GIVEN["rain"], np.s_[-1, :5])}
+    first = filled(GIVEN, tmp_path)
+    assert first == filled(GIVEN, None) != filled(corrected, tmp_path) == filled(corrected, None)
+    assert not (tmp_path / "2001-01.old.npy").exists()
+    with monkeypatch.context() as patched:
+        patched.delattr(Graph, "predict")
+        assert filled(GIVEN, tmp_path) == first
+    for path in tmp_path.iterdir():
+        path.write_bytes(path.read_bytes()[:100])
+    assert filled(GIVEN, tmp_path) == first
 
 
 def test_a_gap_before_the_record_is_filled_within_the_declared_range(train):

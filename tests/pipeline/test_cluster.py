@@ -12,10 +12,10 @@ from distributed import Client
 from eo_fill.config.operations import ComputeConfig
 from eo_fill.config.project import load_project
 from eo_fill.errors import EoFillError
-from eo_fill.pipeline import cluster as cluster_module
-from eo_fill.pipeline.cluster import open_cluster, resources_for
 from eo_fill.hypergraph.link_training import train_link
 from eo_fill.hypergraph.steps import regress
+from eo_fill.pipeline import cluster as cluster_module
+from eo_fill.pipeline.cluster import open_cluster, resources_for
 from eo_fill.pipeline.job import Job
 from eo_fill.pipeline.local_cluster import KEEP_FREED_MEMORY, worker_options
 from tests import servers

@@ -12,7 +12,7 @@ from eo_fill.hypergraph.manifest import (
     LayerModel,
     PathWeight,
     Validation,
-    save_validation_maps,
+    validation_folder,
 )
 from eo_fill.hypergraph.results import Consistency, FilledMonth, Flag
 from eo_fill.months import month_range
@@ -107,7 +107,9 @@ def model_folder(parent, spec, errors=None):
     folder.mkdir(parents=True, exist_ok=True)
     if errors is None:
         errors = np.random.default_rng(0).normal(0, 1 / 1.645, (24, *spec.cells.shape))
-    save_validation_maps(folder, spec.name, np.full(spec.cells.shape, 0.25), errors)
+    (place := validation_folder(folder, spec.name)).mkdir(exist_ok=True)
+    np.save(place / "skill.npy", np.full(spec.cells.shape, 0.25))
+    np.save(place / "errors.npy", errors)
     return folder
 
 
