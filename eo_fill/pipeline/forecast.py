@@ -33,11 +33,13 @@ MAPS_SURVEYED = 4
 # These were fitted to the runs in docs/speed.md. Work on the CPU is counted in trial ridge fits.
 RIDGES_A_CELL, RIDGES_A_CELL_MONTH = 0.3, 0.007
 RIDGES_A_MAP_CELL = 0.002
-RIDGES_AN_OUTPUT = 60_000
+RIDGES_AN_OUTPUT = 30_000
+CROWDING = 1.4
+"""How much longer it all takes than the trials, on a machine whose cores are all busy."""
 READING_BY_CHANNEL = 0.014
 """What cutting one channel's windows adds to a step of a light network."""
 BASE_BYTES, WORKER_BYTES = 0.8e9, 0.7e9
-BYTES_A_CELL = 3000
+BYTES_A_CELL = 7000
 BYTES_AN_ACTIVATION = 60
 
 
@@ -89,7 +91,7 @@ def forecast(
     busy = max(min(len(workers), len(layout.inputs) + len(layout.outputs)), 1)
     activations = math.prod(batch) * settings.network.width * BYTES_AN_ACTIVATION * (not gpus)
     return Forecast(
-        seconds=networks / (gpus or busy) + elsewhere / sharing,
+        seconds=CROWDING * (networks / (gpus or busy) + elsewhere / sharing),
         memory=BASE_BYTES
         + len(workers) * WORKER_BYTES
         + max(sharing * layout.size * BYTES_A_CELL, busy * activations),
