@@ -81,6 +81,8 @@ def main() -> None:
         for name in [name for name in os.environ if name.startswith(("PREFECT_", "EO_FILL_"))]:
             del os.environ[name]
         os.environ.update(TELEMETRY_OFF, PREFECT_HOME=str(Path(folder, "prefect")))
+        # Prefect builds its database on a machine's first flow, which no row is about.
+        subprocess.run([sys.executable, "-c", monthly.EMPTY_FLOW], check=True, capture_output=True)
         measure(parts, scratch, options.data)
 
 
