@@ -39,7 +39,7 @@ CROWDING = 1.4
 READING_BY_CHANNEL = 0.014
 """What cutting one channel's windows adds to a step of a light network."""
 BASE_BYTES, WORKER_BYTES = 0.8e9, 0.7e9
-BYTES_A_CELL = 7000
+BYTES_A_CELL, BYTES_A_RESIDUAL = 3700, 60
 BYTES_AN_ACTIVATION = 60
 
 
@@ -90,11 +90,15 @@ def forecast(
     sharing = max(min(len(workers), len(layout.outputs)), 1)
     busy = max(min(len(workers), len(layout.inputs) + len(layout.outputs)), 1)
     activations = math.prod(batch) * settings.network.width * BYTES_AN_ACTIVATION * (not gpus)
+    residuals = min(residual_maps(layout), len(layout.months))
     return Forecast(
         seconds=CROWDING * (networks / (gpus or busy) + elsewhere / sharing),
         memory=BASE_BYTES
         + len(workers) * WORKER_BYTES
-        + max(sharing * layout.size * BYTES_A_CELL, busy * activations),
+        + max(
+            sharing * layout.size * (BYTES_A_CELL + BYTES_A_RESIDUAL * residuals),
+            busy * activations,
+        ),
         disk=2 * layout.size * _stored_maps(record, layout, settings),
         workers=len(workers),
         gpus=gpus,
