@@ -13,8 +13,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/eo-fill demo
 
+# One thread each, as on a Dask worker: on small matrices more only get in each other's way.
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 $(BIN)/pytest
 
 bench: install
 	$(BIN)/python -m benchmarks $(PARTS)
