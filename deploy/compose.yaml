@@ -25,6 +25,19 @@ x-prefect-client: &prefect-client
   EO_FILL_PROJECT: /project/project.toml
   EO_FILL_SCHEDULER: tcp://dask-scheduler:8786
 
+x-dask-worker: &dask-worker
+  <<: *eo-fill
+  # Under Dask's own setting, every tensor costs fresh page faults.
+  environment:
+    MALLOC_TRIM_THRESHOLD_: "1073741824"
+    MALLOC_MMAP_MAX_: "0"
+    MALLOC_ARENA_MAX: "1"
+    GLIBC_TUNABLES: glibc.malloc.hugetlb=1
+  volumes:
+    - *project
+  depends_on:
+    - dask-scheduler
+
 services:
   postgres:
     image: postgres:16
@@ -82,13 +95,22 @@ services:
   dask-scheduler:
     <<: *eo-fill
     command: [dask, scheduler, --port, "8786", --no-dashboard]
-    environment:
-      # Without it, a run whose workers have all gone would wait for ever.
-      DASK_DISTRIBUTED__SCHEDULER__NO_WORKERS_TIMEOUT: 30m
 
-  # One service for each GPU: copy this one and change the device id.
+  # Most of the work is on the CPU.
+  dask-workers-cpu:
+    <<: *dask-worker
+    command:
+      - dask
+      - worker
+      - tcp://dask-scheduler:8786
+      - --nworkers=${CPU_WORKERS:-4}
+      - --nthreads=1
+      - --memory-limit=0
+      - --no-dashboard
+
+  # One service for each GPU: copy this one and change the device id. Without a GPU, delete it.
   dask-worker-0:
-    <<: *eo-fill
+    <<: *dask-worker
     command:
       - dask
       - worker
@@ -97,10 +119,6 @@ services:
       - --memory-limit=0
       - --resources=GPU=1
       - --no-dashboard
-    volumes:
-      - *project
-    depends_on:
-      - dask-scheduler
     deploy:
       resources:
         reservations:

@@ -8,7 +8,8 @@
 #SBATCH --time=04:00:00
 #SBATCH --requeue
 #
-# Runs an eo-fill command on a Dask cluster with one worker for each GPU of the allocation:
+# Runs an eo-fill command on a Dask cluster with a worker for each core. In each task, one of them
+# has the GPU, and the others do the larger share of the work, which is on the CPU:
 #
 #   sbatch deploy/slurm.sbatch run /shared/neo/project.toml
 #   sbatch --nodes=4 deploy/slurm.sbatch reprocess /shared/neo/project.toml --version 2
@@ -40,10 +41,29 @@ fi
 private=(--protocol tls --no-dashboard --dashboard-address 127.0.0.1:0)
 
 dask scheduler "${private[@]}" --host "$host" --port 0 --scheduler-file "$secrets/cluster.json" &
-srun --kill-on-bad-exit=0 dask worker "${private[@]}" "${worker_host[@]}" \
-    --scheduler-file "$secrets/cluster.json" --nthreads 1 --memory-limit 0 --resources GPU=1 &
 
-EO_FILL_SCHEDULER=$(python - "$secrets/cluster.json" "$SLURM_NTASKS" <<'WAIT'
+# Under Dask's own setting, every tensor costs fresh page faults.
+export MALLOC_TRIM_THRESHOLD_=1073741824 MALLOC_MMAP_MAX_=0 MALLOC_ARENA_MAX=1
+export GLIBC_TUNABLES=glibc.malloc.hugetlb=1
+cores=${SLURM_CPUS_PER_TASK:-1}
+cat >"$secrets/workers.sh" <<'WORKERS'
+cores=$1
+shift
+trap 'jobs -p | xargs -r kill; wait' EXIT
+if [[ -n ${CUDA_VISIBLE_DEVICES:-} ]]; then
+    dask worker "$@" --resources GPU=1 &
+    cores=$((cores - 1))
+fi
+if ((cores > 0)); then
+    CUDA_VISIBLE_DEVICES='' dask worker "$@" --nworkers "$cores" &
+fi
+wait
+WORKERS
+srun --kill-on-bad-exit=0 --cpus-per-task="$cores" bash "$secrets/workers.sh" "$cores" \
+    "${private[@]}" "${worker_host[@]}" --scheduler-file "$secrets/cluster.json" \
+    --nthreads 1 --memory-limit 0 &
+
+EO_FILL_SCHEDULER=$(python - "$secrets/cluster.json" "$((SLURM_NTASKS * cores))" <<'WAIT'
 import sys
 from distributed import Client
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import threading
 import uuid
 from collections.abc import Iterator
@@ -24,6 +25,22 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def update_file(path: Path, content: bytes) -> None:
+    """Replace a file, unless it already holds `content`."""
+    if not path.exists() or path.read_bytes() != content:
+        with replacing(path) as partial:
+            partial.write_bytes(content)
+
+
+def delete_folder(folder: Path) -> None:
+    """It is moved aside first, so that a half-deleted one never passes for the whole."""
+    doomed = folder.with_name(".deleted")
+    shutil.rmtree(doomed, ignore_errors=True)
+    if folder.exists():
+        folder.rename(doomed)
+        shutil.rmtree(doomed)
 
 
 def flush(path: Path) -> None:

@@ -1,8 +1,11 @@
 """Calendar months, written YYYY-MM so that they sort as text."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
+from itertools import groupby
 
 Month = str
+MAX_SPANS_SHOWN = 6
 
 
 def ordinal(month: Month) -> int:
@@ -27,3 +30,31 @@ def span(months: Iterable[Month]) -> list[Month]:
     """Every month from the earliest to the latest of `months`."""
     ordered = sorted(months)
     return month_range(ordered[0], ordered[-1]) if ordered else []
+
+
+def this_month() -> Month:
+    return f"{datetime.now(UTC):%Y-%m}"
+
+
+def is_over(month: Month) -> bool:
+    return month < this_month()
+
+
+def consecutive(months: Iterable[Month], joiner: str) -> list[str]:
+    """Each unbroken run of months, as its first and last with `joiner` between them."""
+    runs = groupby(enumerate(sorted(months)), key=lambda pair: ordinal(pair[1]) - pair[0])
+    unbroken = ([month for _, month in run] for _, run in runs)
+    return [joiner.join(dict.fromkeys([run[0], run[-1]])) for run in unbroken]
+
+
+def describe_months(months: Iterable[Month], limit: int | None = MAX_SPANS_SHOWN) -> str:
+    """Such as "2017-03 to 2017-08, 2019-01"."""
+    spans = consecutive(months, " to ")
+    shown = spans[:limit]
+    return ", ".join(shown) + (f" and {len(spans) - len(shown)} more" if shown != spans else "")
+
+
+def as_key(key: str, months: Iterable[Month]) -> str:
+    """The project file's line that lists these months, such as skip = ["2017-03..2017-08"]."""
+    quoted = (f'"{text}"' for text in consecutive(months, ".."))
+    return f"{key} = [{', '.join(quoted)}]"

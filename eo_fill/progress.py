@@ -1,6 +1,9 @@
-"""How long work reports its progress, without knowing who displays it."""
+"""How long work reports its phases and progress, without knowing who displays them."""
 
 from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+Result = TypeVar("Result")
 
 Progress = Callable[[str, float, float], None]
 """Called with a stage's label, the work done and the total work."""
@@ -8,3 +11,13 @@ Progress = Callable[[str, float, float], None]
 
 def no_progress(label: str, done: float, total: float) -> None:
     """Report to nobody."""
+
+
+class PhaseRunner(Protocol):
+    """Calls `work` as a named phase of a run. It may call it again after a TransientError."""
+
+    def __call__(self, name: str, work: Callable[[], Result], *tags: str) -> Result: ...
+
+
+def run_directly(name: str, work: Callable[[], Result], *tags: str) -> Result:
+    return work()

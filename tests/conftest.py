@@ -69,3 +69,24 @@ def published_template(session_flows, prefect_url, dask_cluster, tmp_path_factor
 def published(published_template, tmp_path):
     """The project file of a private copy of the tiny project, after its first run."""
     return shutil.copytree(published_template.parent, tmp_path / "project") / "project.toml"
+
+
+@pytest.fixture
+def cluster(dask_cluster, monkeypatch):
+    monkeypatch.setenv("EO_FILL_SCHEDULER", dask_cluster.address)
+
+
+@pytest.fixture
+def no_training(cluster, published_template, monkeypatch):
+    """The tiny project's first model stands in for any other, where its skill is no matter."""
+    from eo_fill.pipeline import stages
+
+    (manifest,) = published_template.parent.glob("models/*/manifest.json")
+
+    def train(job, settings, record, roles):
+        folder = settings.models_folder / manifest.parent.name
+        if not folder.exists():
+            shutil.copytree(manifest.parent, folder)
+        return folder.name
+
+    monkeypatch.setattr(stages, "train", train)

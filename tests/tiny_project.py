@@ -6,6 +6,7 @@ import numpy as np
 import pystac
 import xarray as xr
 
+from eo_fill import open_layer
 from eo_fill.months import month_range, ordinal
 
 FIRST, LAST = "2001-01", "2003-12"
@@ -25,6 +26,7 @@ source = "rain"
 role = "output"
 source = "leaf"
 """
+WIND = '[layers.wind]\nrole = "input"\nsource = "wind"\n'
 
 
 def synthetic_map(layer, month):
@@ -97,3 +99,9 @@ def checksums(folder):
         for path in folder.rglob("*")
         if path.is_file()
     }
+
+
+def observed_cells(file, layer="leaf"):
+    """Where each published month is observed."""
+    flags = open_layer(file.parent / "product", layer)[f"{layer}_flag"]
+    return {str(one.time.values)[:7]: one.values == 0 for one in flags.load()}

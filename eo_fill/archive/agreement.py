@@ -5,7 +5,6 @@ from typing import Any
 
 from eo_fill.archive.ledger import Entry
 from eo_fill.errors import EoFillError
-from eo_fill.months import Month
 from eo_fill.sources import units
 
 _ADDABLE = {"nodata", "palette_range", "palette_scale", "colormap"}
@@ -15,19 +14,18 @@ _KELVIN_GAP = (150, 330)
 _STEADY_MONTHS, _STEADY_RATIO, _JUMP_RATIO = 3, 3, 30
 
 
-def made_otherwise(
-    entries: Mapping[Month, Entry], settings: Sequence[Mapping[str, Any]]
-) -> list[Month]:
-    """The observed months that the chain's present `settings` would not have given."""
+def made_with(entry: Entry, settings: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether an entry was made with exactly the chain's present `settings`."""
+    return entry.position < len(settings) and entry.settings == settings[entry.position]
 
-    def agrees(entry: Entry) -> bool:
-        if entry.position >= len(settings):
-            return False
-        old, new = entry.settings, settings[entry.position]
-        keys = (old.keys() | new.keys()) - {"picture_size", "nodata"} - (_ADDABLE - old.keys())
-        return all(old.get(key) == new.get(key) for key in keys)
 
-    return sorted(month for month, entry in entries.items() if not agrees(entry))
+def agrees_with(entry: Entry, settings: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether the chain's present `settings` would have given an entry's values too."""
+    if entry.position >= len(settings):
+        return False
+    old, new = entry.settings, settings[entry.position]
+    keys = (old.keys() | new.keys()) - {"picture_size", "nodata"} - (_ADDABLE - old.keys())
+    return all(old.get(key) == new.get(key) for key in keys)
 
 
 def check_units(new: Entry, others: Collection[Entry]) -> None:
@@ -40,11 +38,11 @@ def check_units(new: Entry, others: Collection[Entry]) -> None:
         )
 
 
-def check_scale(new: Collection[Entry], others: Collection[Entry]) -> None:
-    """Refuse a file that is plainly in other units than the rest, though neither says so."""
+def scale_fault(new: Collection[Entry], others: Collection[Entry]) -> str | None:
+    """What shows that maps are in other units than the rest, though neither says so."""
     mine, theirs = ([(entry.low, entry.high) for entry in group] for group in (new, others))
     if not (mine and theirs):
-        return
+        return None
     (low, high), (floor, ceiling) = _envelope(mine), _envelope(theirs)
     gap, warmer = max(low - ceiling, floor - high), max(low, floor)
     colder = min(high, ceiling)
@@ -53,12 +51,12 @@ def check_scale(new: Collection[Entry], others: Collection[Entry]) -> None:
     peak = max(abs(low), abs(high))
     steady = len(peaks) >= _STEADY_MONTHS and max(peaks) < _STEADY_RATIO * min(peaks)
     jumps = peak > _JUMP_RATIO * max(peaks) or 0 < peak < min(peaks) / _JUMP_RATIO
-    if kelvin or (steady and jumps):
-        raise EoFillError(
-            f"its values run from {low:g} to {high:g}, but the source's other files' from "
-            f"{floor:g} to {ceiling:g}: the units seem to have changed. Correct the file, or set "
-            "a `valid_range` that holds both if they are real."
-        )
+    if not (kelvin or (steady and jumps)):
+        return None
+    return (
+        f"its values run from {low:g} to {high:g}, but other months' from {floor:g} to "
+        f"{ceiling:g}, so the units seem to have changed"
+    )
 
 
 def _envelope(ranges: list[tuple[float, float]]) -> tuple[float, float]:

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from eo_fill.archive.chunks import Chunks
-from eo_fill.archive.ledger import LayerInfo, LayerLedger, load_ledger
+from eo_fill.archive.ledger import LayerInfo, LayerLedger, Problem, load_ledger
 from eo_fill.errors import EoFillError
-from eo_fill.months import Month, span
+from eo_fill.months import Month, is_over, span
 from eo_fill.sources.grid import Grid
 
 
@@ -123,16 +123,20 @@ class Archive:
             month: str(problem)
             for problem in held.problems
             for month in (within if problem.months is None else problem.months)
-            if month not in settled
+            if month not in settled and is_over(month)
         }
         return dict(sorted(failed.items()))
+
+    def problems(self, layer: str) -> tuple[Problem, ...]:
+        """What the last ingest could not read, or held back."""
+        return self._layer(layer).problems
 
     def inventory(self, layer: str, span: Iterable[Month] | None = None) -> Inventory:
         """A layer's months by state. Absent ones are those of `span` that its sources lack."""
         within = self.span() if span is None else list(span)
         observed, failed = self.months(layer), self.failed(layer, within)
         absent = sorted(set(within).difference(observed, failed))
-        problems = [str(problem) for problem in self._layer(layer).problems]
+        problems = [str(problem) for problem in self.problems(layer)]
         return Inventory(observed, self.adjusted(layer), absent, failed, problems)
 
     def _layer(self, layer: str) -> LayerLedger:

@@ -2,7 +2,8 @@
 
 A new map is first written as a pending file, named for its month and digest. The ledger then
 commits to that digest, and only after that does the file take the chunk's place. So whenever a
-process dies, each map that the ledger names is in one of those two places.
+process dies, each map that the ledger names is in one of those two places. The map that it
+replaces goes the other way, and from there into the folder of superseded maps.
 """
 
 import hashlib
@@ -27,8 +28,12 @@ class Chunks:
     def pending_folder(self) -> Path:
         return self.archive / FOLDER / "pending"
 
+    @property
+    def superseded_folder(self) -> Path:
+        return self.archive / FOLDER / "superseded"
+
     def pending(self, layer: str, month: Month, digest: str) -> Path:
-        return self.pending_folder / f"{layer}.{month}.{digest}"
+        return self.pending_folder / map_name(layer, month, digest)
 
     def placed(self, layer: str, month: Month, first: Month) -> Path:
         """Where Zarr looks for a month, on a time axis that starts at `first`."""
@@ -47,10 +52,15 @@ class Chunks:
         """The map with this digest, wherever it is now."""
         places = [self.pending(layer, month, digest)]
         places += [self.placed(layer, month, first)] if first else []
+        places += [self.superseded_folder / map_name(layer, month, digest)]
         for path in places:
             if (values := decode(path, digest)) is not None:
                 return values.reshape(self.shape)
         return None
+
+
+def map_name(layer: str, month: Month, digest: str) -> str:
+    return f"{layer}.{month}.{digest}"
 
 
 def encode(values: np.ndarray) -> tuple[str, bytes]:

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from eo_fill.archive.migration import from_format_1
 from eo_fill.errors import EoFillError
+from eo_fill.files import digest_of
 from eo_fill.months import Month, span
 from eo_fill.sources.grid import Grid
 
-FORMAT = 1
+FORMAT = 2
 FOLDER = "_ledger"
 
 
@@ -53,6 +55,13 @@ class Entry(_Stored):
     standard_name: str | None = None
     low: float
     high: float
+    valid_min: float | None = None
+    valid_max: float | None = None
+    """The bounds that the file declared, in the units of the stored values."""
+    cells: int | None = None
+    """How many are valid. Format 1 did not count them."""
+    carried: int = 0
+    """How many of those the file lacks, and an earlier delivery gave."""
 
 
 class ReadFile(_Stored):
@@ -61,6 +70,10 @@ class ReadFile(_Stored):
     recipe: str
     """A digest of the decoder's version and the settings."""
     months: tuple[Month, ...]
+    early: tuple[Month, ...] = ()
+    """Further months, which it held before they were over."""
+    turn: int = 0
+    """Where a listing shows no changes, the files with the lowest turn are checked next."""
 
 
 class Join(_Stored):
@@ -79,6 +92,9 @@ class Problem(_Stored):
     cause: str
     months: tuple[Month, ...] | None = None
     """None where it is not known which months were missed."""
+    held_back: bool = False
+    """It was read, and `accept` would let it in."""
+    transient: bool = False
 
     def __str__(self) -> str:
         return f"{self.location}: {self.cause}"
@@ -92,10 +108,21 @@ class LayerLedger(_Stored):
     joins: dict[int, Join] = {}
     skipped: tuple[Month, ...] = ()
     problems: tuple[Problem, ...] = ()
+    superseded: dict[Month, tuple[Entry, ...]] = {}
+    """All that a month has held before, oldest first. Only pruning takes any away."""
+    dismissed: tuple[str, ...] = ()
+    """The `dismissal` of each map that is not to come back by itself."""
+    early: dict[Month, tuple[str, ...]] = {}
+    """The digests of maps that were delivered before their month was over."""
 
     @property
     def digests(self) -> dict[Month, str]:
         return {month: entry.digest for month, entry in self.entries.items()}
+
+
+def dismissal(month: Month, entry: Entry, settings: dict[str, Any]) -> str:
+    """Holds for these settings alone, so that undoing an edit also undoes what it dismissed."""
+    return digest_of(month, entry.digest, settings)
 
 
 class StoredGrid(_Stored):
@@ -123,6 +150,10 @@ class Ledger(_Stored):
     def time_axis(self) -> list[Month]:
         return span(month for layer in self.layers.values() for month in layer.entries)
 
+    @property
+    def is_empty(self) -> bool:
+        return not any(layer.entries or layer.superseded for layer in self.layers.values())
+
 
 def ledger_path(archive: Path) -> Path:
     return archive / FOLDER / "ledger.json"
@@ -140,7 +171,7 @@ def load_ledger(archive: Path) -> Ledger | None:
         ) from error
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=8)
 def _parsed(archive: Path, text: bytes) -> Ledger:
     """Cached, because a worker opens the archive again for each of its tasks."""
     content = json.loads(text)
@@ -149,4 +180,6 @@ def _parsed(archive: Path, text: bytes) -> Ledger:
             f"{archive} has format {content['format']}, and this eo-fill reads up to {FORMAT}. "
             "Upgrade eo-fill."
         )
+    if content["format"] == 1:
+        from_format_1(content)
     return Ledger.model_validate(content)

@@ -1,11 +1,16 @@
 """Which of a source's files must be read, judged from the ledger alone."""
 
+from collections import defaultdict
+
 from eo_fill.archive.draft import Draft
-from eo_fill.archive.ledger import Join
+from eo_fill.archive.ledger import Join, ReadFile
 from eo_fill.files import digest_of
-from eo_fill.months import Month
+from eo_fill.months import Month, is_over
 from eo_fill.sources.feed import DECODER_VERSION, Feed
 from eo_fill.sources.selection import Offer
+
+# Where a listing shows no changes, a run asks again for this many of a source's files.
+LATEST_CHECKED, EMPTIEST_CHECKED, OTHERS_CHECKED = 12, 12, 36
 
 
 class Plan:
@@ -21,15 +26,45 @@ class Plan:
         self.recipe = digest_of(DECODER_VERSION, feed.settings, units)
         self.adjusts = getattr(feed.config, "adjust", False) and not self._is_a_copy()
         self.join = self._standing_join()
-        self.due = [offer for offer in offers if self._is_due(offer)]
+        self.files = draft.files[feed.position]
+        wanted = [offer for offer in offers if self._is_wanted(offer)]
+        unsure = {offer for offer in wanted if offer.file.stamp is None and self.known(offer)}
+        checked = self._to_check(unsure)
+        self.due = [o for o in wanted if (o in checked if o in unsure else self._has_changed(o))]
+        self.turn = 1 + max((read.turn for read in self.files.values()), default=0)
 
-    def known_checksum(self, offer: Offer) -> str | None:
-        """The file's last checksum, if the archive still has all that it gave."""
-        read = self.draft.files[self.feed.position].get(offer.file.location)
+    def known(self, offer: Offer) -> ReadFile | None:
+        """The file as it was last read, if the archive still has all that is wanted of it."""
+        read = self.files.get(offer.file.location)
         if not read or read.recipe != self.recipe:
             return None
-        wanted = (month for month in read.months if month not in self.closed)
-        return read.checksum if all(map(self._is_current, wanted)) else None
+        let_in = (month for month in read.early if month in self.draft.accepted and is_over(month))
+        wanted = (month for month in (*read.months, *let_in) if month not in self.closed)
+        return read if all(map(self._is_current, wanted)) else None
+
+    def _to_check(self, offers: set[Offer]) -> set[Offer]:
+        """The latest, those that look partly blank, and the others in turn."""
+        fullest: dict[str, int] = defaultdict(lambda: 1)
+        cells = {month: entry.cells for month, entry in self.draft.entries.items() if entry.cells}
+        for month, count in cells.items():
+            fullest[month[5:]] = max(fullest[month[5:]], count)
+
+        def recency(read: ReadFile) -> Month:
+            return max((*read.months, *read.early), default="")
+
+        def emptiness(read: ReadFile) -> float:
+            shares = (cells[month] / fullest[month[5:]] for month in read.months if month in cells)
+            return 1 - min(shares, default=1)
+
+        left = {offer: self.files[offer.file.location] for offer in self.offers if offer in offers}
+        for count, urgency in (
+            (LATEST_CHECKED, recency),
+            (EMPTIEST_CHECKED, emptiness),
+            (OTHERS_CHECKED, lambda read: -read.turn),
+        ):
+            for offer, _ in sorted(left.items(), key=lambda pair: urgency(pair[1]))[-count:]:
+                del left[offer]
+        return offers - left.keys()
 
     def _is_a_copy(self) -> bool:
         """Two copies of one NEO dataset have no offset between them."""
@@ -45,12 +80,13 @@ class Plan:
         stored = self.draft.writer.chunks.offsets(join.offsets).exists()
         return join if now == join.overlap and stored else None
 
-    def _is_due(self, offer: Offer) -> bool:
-        if offer.month and (offer.month in self.closed or self._has_better(offer, offer.month)):
-            return False
-        if self.known_checksum(offer) is None or offer.file.stamp is None:
-            return True
-        return offer.file.stamp != self.draft.files[self.feed.position][offer.file.location].stamp
+    def _is_wanted(self, offer: Offer) -> bool:
+        month = offer.month
+        return not month or not (month in self.closed or self._has_better(offer, month))
+
+    def _has_changed(self, offer: Offer) -> bool:
+        read = self.known(offer)
+        return read is None or read.stamp != offer.file.stamp
 
     def _has_better(self, offer: Offer, month: Month) -> bool:
         """Whether the archive has the month from a more faithful file, since removed."""
@@ -64,5 +100,6 @@ class Plan:
             entry is not None
             and (entry.position, entry.settings) == (self.feed.position, self.feed.settings)
             and (not self.adjusts or (self.join is not None and entry.join == self.join.offsets))
+            and not (entry.carried and month in self.draft.accepted)
             and self.draft.writer.holds(self.feed.name, month)
         )

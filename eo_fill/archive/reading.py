@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from eo_fill.archive.ledger import Entry, Problem
+from eo_fill.archive.ledger import Entry, Problem, ReadFile
 from eo_fill.archive.writer import Writer
-from eo_fill.errors import EoFillError
+from eo_fill.errors import EoFillError, TransientError
 from eo_fill.months import Month
 from eo_fill.sources.feed import DECODER_VERSION, Feed, checksum
 from eo_fill.sources.selection import Offer
@@ -24,6 +24,7 @@ _MAX_THREADS = 8
 class Reading:
     offer: Offer
     checksum: str = ""
+    stamp: str | None = None
     entries: dict[Month, Entry] | None = None
     """None where the file failed, or proved to be as it was."""
     empty: set[Month] = field(default_factory=set)
@@ -33,9 +34,9 @@ class Reading:
 
 
 def read_all(
-    feed: Feed, known: Mapping[Offer, str | None], writer: Writer
+    feed: Feed, known: Mapping[Offer, ReadFile | None], writer: Writer
 ) -> Generator[Reading, None, None]:
-    """A reading of each offer, in order. A file with its `known` checksum is not decoded."""
+    """A reading of each offer, in order. A file that is as `known` is not decoded."""
     # Threads, because GDAL, zlib, NumPy and SciPy release the GIL, and processes start slowly.
     pool = ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1))
     try:
@@ -47,7 +48,10 @@ def read_all(
 def problem_with(offer: Offer, cause: object, months: Sequence[Month] | None = None) -> Problem:
     missed = offer.likely_months if months is None else months
     return Problem(
-        location=offer.file.location, cause=str(cause), months=tuple(missed) if missed else None
+        location=offer.file.location,
+        cause=str(cause),
+        months=tuple(missed) if missed else None,
+        transient=isinstance(cause, TransientError),
     )
 
 
@@ -55,21 +59,21 @@ def staged(
     fields: dict[str, Any], layer: str, month: Month, values: np.ndarray, writer: Writer
 ) -> Entry | None:
     """Write a pending map, unless it has no valid cell, and complete its entry."""
-    if np.isnan(values).all():
+    if not (cells := values.size - np.count_nonzero(np.isnan(values))):
         return None
-    digest = writer.chunks.stage(layer, month, values)
-    return Entry(**fields | {"digest": digest, "low": np.nanmin(values), "high": np.nanmax(values)})
+    measured = {"cells": cells, "low": np.nanmin(values), "high": np.nanmax(values)}
+    return Entry(**fields | measured | {"digest": writer.chunks.stage(layer, month, values)})
 
 
-def _read(feed: Feed, offer: Offer, writer: Writer, known: str | None) -> Reading:
+def _read(feed: Feed, offer: Offer, writer: Writer, known: ReadFile | None) -> Reading:
     try:
+        if known and known.stamp and known.stamp == feed.stamp(offer):
+            return Reading(offer, known.checksum, known.stamp)
         with feed.fetched(offer) as path:
             found = checksum(path)
-            return (
-                Reading(offer, found)
-                if found == known
-                else _stage(feed, offer, path, found, writer)
-            )
+            if known and found == known.checksum:
+                return Reading(offer, found, feed.stamp(offer))
+            return _stage(feed, offer, path, found, writer)
     except EoFillError as error:
         return Reading(offer, problem=problem_with(offer, error))
 
@@ -101,4 +105,4 @@ def _stage(feed: Feed, offer: Offer, path: Path, found: str, writer: Writer) -> 
         else:
             empty.add(one.month)
         notes.update(one.notes)
-    return Reading(offer, found, entries, empty, notes)
+    return Reading(offer, found, feed.stamp(offer), entries, empty, notes)

@@ -16,7 +16,7 @@ _FINEST_GLOBAL = (1080, 540)
 def open_ledger(path: Path, config: GridConfig, feeds: Sequence[Feed]) -> Ledger:
     """The archive's ledger, or the one that it starts with. `feeds` are the layers' first."""
     ledger = load_ledger(path)
-    if ledger and ledger.time_axis():
+    if ledger and not ledger.is_empty:
         _check_unchanged(path, ledger, config)
         return ledger
     if path.exists() and not (path / FOLDER).is_dir() and (path.is_file() or any(path.iterdir())):

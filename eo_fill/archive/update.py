@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator
 from contextlib import closing
 
 import numpy as np
@@ -12,7 +12,8 @@ from eo_fill.archive.draft import Draft
 from eo_fill.archive.ledger import Entry, Join, Problem, ReadFile
 from eo_fill.archive.plan import Plan
 from eo_fill.archive.reading import Reading, problem_with, read_all, staged
-from eo_fill.errors import EoFillError
+from eo_fill.archive.screening import Screening
+from eo_fill.errors import EoFillError, TransientError
 from eo_fill.months import Month, ordinal
 from eo_fill.progress import Progress
 from eo_fill.sources import units
@@ -41,7 +42,10 @@ def update(draft: Draft, feed: Feed, progress: Progress) -> None:
     except EoFillError as error:
         # A first source that gave nothing is reason enough why a later one cannot be joined.
         if draft.before(feed.position) or not draft.problems:
-            draft.fail(Problem(location=feed.label, cause=str(error), months=missed))
+            transient = isinstance(error, TransientError)
+            draft.fail(
+                Problem(location=feed.label, cause=str(error), months=missed, transient=transient)
+            )
 
 
 def _selection(draft: Draft, feed: Feed) -> Selection:
@@ -62,6 +66,7 @@ class _Update:
         self.plan, self.progress = plan, progress
         self.draft, self.feed, self.writer = plan.draft, plan.feed, plan.draft.writer
         self.files = self.draft.files[self.feed.position]
+        self.screening = Screening(self.draft, self.feed)
         self.join = plan.join
         self.offsets: np.ndarray | None = None
 
@@ -85,7 +90,7 @@ class _Update:
         with closing(self._read(self.plan.due, "Ingesting")) as readings:
             for reading in readings:
                 if self._passes(reading):
-                    self._accept(reading, self._joined(reading))
+                    self._take(reading, self._joined(reading))
                 if time.monotonic() - last_kept > _CHECKPOINT_SECONDS:
                     self.draft.checkpoint()
                     last_kept = time.monotonic()
@@ -110,9 +115,7 @@ class _Update:
                 claims[month].setdefault(entry.digest, entry.location)
         disputed = {month: list(by.values()) for month, by in claims.items() if len(by) > 1}
         for reading, entries in joined:
-            self._accept(reading, entries, disputed=tuple(disputed))
-            if disputed.keys() & entries.keys():
-                del self.files[reading.offer.file.location]
+            self._take(reading, entries, disputed.keys() & entries.keys())
         for month, (one, other, *_) in disputed.items():
             cause = (
                 f"it and {other} hold different values for {month}. Remove one or narrow `source`; "
@@ -131,47 +134,50 @@ class _Update:
         try:
             if entries:
                 agreement.check_units(entries[0], others)
-            if not self.feed.config.valid_range:
-                agreement.check_scale(entries, others)
         except EoFillError as error:
             self.draft.fail(problem_with(reading.offer, error, list(reading.entries or ())))
             return False
         others += entries
         return True
 
-    def _accept(
-        self, reading: Reading, entries: dict[Month, Entry], disputed: Sequence[Month] = ()
+    def _take(
+        self, reading: Reading, entries: dict[Month, Entry], disputed: Collection[Month] = ()
     ) -> None:
         file = reading.offer.file
+        turn = self.plan.turn if file.stamp is None else 0
         if reading.entries is None:
-            self.files[file.location] = self.files[file.location].model_copy(
-                update={"stamp": file.stamp}
-            )
+            checked = {"stamp": reading.stamp, "turn": turn}
+            self.files[file.location] = self.files[file.location].model_copy(update=checked)
             return
-        for month, old in list(self.draft.entries.items()):
-            same_file = (old.position, old.location) == (self.feed.position, file.location)
-            # A shortened file takes nothing away, but a month emptied or dated anew does.
-            superseded = month in reading.empty or old.checksum == reading.checksum
-            if same_file and superseded and month not in disputed:
-                del self.draft.entries[month]
-        self.draft.entries |= {m: entry for m, entry in entries.items() if m not in disputed}
-        months = tuple(m for m in reading.entries if m in entries or m in self.plan.closed)
-        self.files[file.location] = ReadFile(
-            stamp=file.stamp, checksum=reading.checksum, recipe=self.plan.recipe, months=months
-        )
         self.draft.notes += reading.notes
+        undisputed = {month: entry for month, entry in entries.items() if month not in disputed}
+        if not self.screening.admit(reading, undisputed) or disputed:
+            self.files.pop(file.location, None)  # so that it is judged again, until it is put right
+            return
+        timely = {m: self.draft.is_timely(m, entry) for m, entry in reading.entries.items()}
+        self.files[file.location] = ReadFile(
+            stamp=reading.stamp,
+            checksum=reading.checksum,
+            recipe=self.plan.recipe,
+            months=[m for m in timely if timely[m] and (m in entries or m in self.plan.closed)],
+            early=[month for month in timely if not timely[month]],
+            turn=turn,
+        )
 
     def _joined(self, reading: Reading) -> dict[Month, Entry]:
         """The months wanted from a file, in the layer's units and with the offsets added."""
-        wanted = {m: e for m, e in (reading.entries or {}).items() if m not in self.plan.closed}
+        wanted = {
+            month: entry
+            for month, entry in (reading.entries or {}).items()
+            if self.draft.is_timely(month, entry) and month not in self.plan.closed
+        }
         if not (reference := self.plan.reference):
             return wanted
-        joined = {}
+        joined, info = {}, self.draft.info()
         for month, entry in wanted.items():
             values = self._converted(month, entry, reference)
-            fields = dict(entry) | {"units": reference.units}
+            fields = dict(entry) | {"units": reference.units, "valid_min": None, "valid_max": None}
             if self.join and self.offsets is not None:
-                info = self.draft.info()
                 values = values + self.offsets.reshape(12, *values.shape)[ordinal(month) % 12]
                 values = values.clip(info.valid_min, info.valid_max)
                 fields["join"] = self.join.offsets
@@ -219,7 +225,7 @@ class _Update:
     def _read(self, offers: list[Offer], doing: str) -> Generator[Reading, None, None]:
         label = f"{doing} {self.feed.name}"
         measuring = self.plan.adjusts and not self.plan.join
-        known = {offer: None if measuring else self.plan.known_checksum(offer) for offer in offers}
+        known = {offer: None if measuring else self.plan.known(offer) for offer in offers}
         self.progress(label, 0, len(offers))
         with closing(read_all(self.feed, known, self.writer)) as readings:
             for done, reading in enumerate(readings, 1):

@@ -1,12 +1,40 @@
-"""Changing the archive so that a process may die at any moment. The caller holds the lock."""
+"""Changing the archive so that a process may die at any moment, and no map is ever lost."""
 
 import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from eo_fill.archive.chunks import Chunks, write
-from eo_fill.archive.ledger import FOLDER, LayerLedger, Ledger, ledger_path
-from eo_fill.files import digest_of
+from filelock import FileLock
+
+from eo_fill.archive.chunks import Chunks, map_name, write
+from eo_fill.archive.ledger import (
+    FOLDER,
+    FORMAT,
+    Entry,
+    LayerLedger,
+    Ledger,
+    dismissal,
+    ledger_path,
+)
+from eo_fill.errors import EoFillError
+from eo_fill.files import digest_of, update_file
 from eo_fill.months import Month
+
+
+@contextmanager
+def writing(path: Path, open_ledger: Callable[[], Ledger]) -> Iterator["Writer"]:
+    """Lock the archive, and finish whatever a dead process left half done."""
+    try:
+        with FileLock(path.with_name(f".{path.name}.lock")):
+            writer = Writer(path, open_ledger())
+            writer.recover()
+            yield writer
+    except OSError as error:
+        raise EoFillError(
+            f"{error.filename or path} cannot be written: {error.strerror}. The archive is whole. "
+            "Free some space or correct the permissions, and run again."
+        ) from error
 
 
 class Writer:
@@ -25,16 +53,44 @@ class Writer:
         return self.first is not None and self.chunks.placed(layer, month, self.first).exists()
 
     def commit(self, name: str, layer: LayerLedger) -> None:
-        """Make `layer` the truth. Each of its new maps must be pending."""
+        """Make `layer` the truth, and keep every map that it displaces as superseded.
+
+        Each of its new maps must be pending or superseded.
+        """
         old = self.ledger.layers.get(name)
-        if layer != old:
+        superseded = _superseded(old, layer.entries) if old else {}
+        self._store(name, layer.model_copy(update={"superseded": superseded}))
+
+    def forget(self, name: str, is_needed: Callable[[Month, Entry], bool]) -> int:
+        """Delete a layer's superseded maps that are not needed, and return how many went."""
+        layer = self.ledger.layers[name]
+        kept: dict[Month, tuple[Entry, ...]] = {}
+        gone = []
+        for month, entries in layer.superseded.items():
+            for entry in entries:
+                if is_needed(month, entry):
+                    kept[month] = (*kept.get(month, ()), entry)
+                else:
+                    gone.append(dismissal(month, entry, entry.settings))
+        dismissed = tuple(sorted({*layer.dismissed, *gone}))
+        self._store(name, layer.model_copy(update={"superseded": kept, "dismissed": dismissed}))
+        self.sweep()
+        for path in list(self.chunks.superseded_folder.glob(f"{name}.*")):
+            _, month, digest = path.name.split(".")
+            if all(entry.digest != digest for entry in kept.get(month, ())):
+                path.unlink()
+        return len(gone)
+
+    def _store(self, name: str, layer: LayerLedger) -> None:
+        if layer != self.ledger.layers.get(name):
             ledger = self.ledger.model_copy(update={"layers": self.ledger.layers | {name: layer}})
             axis = ledger.time_axis()
             # A chunk's name counts months from the first. Pending names hold whatever that is.
             renumbered = axis[:1] != self._axis[:1]
             for other, held in self.ledger.layers.items():
+                staying = {} if renumbered else ledger.layers[other].digests
                 for month, entry in held.entries.items():
-                    if renumbered or month not in ledger.layers[other].entries:
+                    if staying.get(month) != entry.digest:
                         self._unplace(other, month, entry.digest)
             write(ledger_path(self.path), ledger.model_dump_json(exclude_defaults=True).encode())
             self.ledger, self._axis = ledger, axis
@@ -45,14 +101,25 @@ class Writer:
         if not ledger_path(self.path).exists():
             return
         self._write_layout()
-        for path in self.chunks.pending_folder.glob("[!.]*.*.*"):
-            name, month, digest = path.name.split(".")
-            layer = self.ledger.layers.get(name)
-            if layer and month in layer.entries and layer.entries[month].digest == digest:
-                path.replace(self.chunks.placed(name, month, self._axis[0]))
+        for folder in (self.chunks.superseded_folder, self.chunks.pending_folder):
+            for path in list(folder.glob("[!.]*.*.*")):
+                name, month, digest = path.name.split(".")
+                layer = self.ledger.layers.get(name)
+                if layer and month in layer.entries and layer.entries[month].digest == digest:
+                    path.replace(self.chunks.placed(name, month, self._axis[0]))
 
     def sweep(self) -> None:
         """Delete what no commit took up. Only once settled, and while nothing is being staged."""
+        superseded = {
+            map_name(name, month, entry.digest)
+            for name, layer in self.ledger.layers.items()
+            for month, entries in layer.superseded.items()
+            for entry in entries
+        }
+        for path in list(self.chunks.pending_folder.glob("*")):
+            if path.name in superseded:
+                self.chunks.superseded_folder.mkdir(exist_ok=True)
+                path.replace(self.chunks.superseded_folder / path.name)
         shutil.rmtree(self.chunks.pending_folder, ignore_errors=True)
         layers = self.ledger.layers.values()
         wanted = {join.offsets for layer in layers for join in layer.joins.values()}
@@ -76,7 +143,7 @@ class Writer:
         infos = {name: layer.info for name, layer in self.ledger.layers.items()}
         marker = self.path / FOLDER / "layout"
         described = {name: info.model_dump() for name, info in infos.items()}
-        key = digest_of(self._axis, described, str(self.grid), self.min_coverage)
+        key = digest_of(self._axis, described, str(self.grid), self.min_coverage, FORMAT)
         if marker.exists() and marker.read_text() == key:
             return
         # Importing Zarr takes longer than a whole run with nothing new.
@@ -84,11 +151,24 @@ class Writer:
 
         marker.unlink(missing_ok=True)
         attributes = {
-            "eo_fill_archive_format": self.ledger.format,
+            "eo_fill_archive_format": FORMAT,
             "min_coverage": self.min_coverage,
         }
         for name, content in layout(self.grid, self._axis, infos, attributes).items():
-            path = self.path / name
-            if not path.exists() or path.read_bytes() != content:
-                write(path, content)
+            update_file(self.path / name, content)
         write(marker, key.encode())
+
+
+def _superseded(old: LayerLedger, entries: dict[Month, Entry]) -> dict[Month, tuple[Entry, ...]]:
+    """All that `old` has or had, but for the maps that `entries` holds."""
+    superseded = {}
+    for month in sorted({*old.entries, *old.superseded}):
+        earlier = [*old.superseded.get(month, ()), *filter(None, [old.entries.get(month)])]
+        now = entries.get(month)
+        if displaced := tuple(
+            entry
+            for entry in earlier
+            if not now or (entry.digest, entry.settings) != (now.digest, now.settings)
+        ):
+            superseded[month] = displaced
+    return superseded

@@ -55,6 +55,9 @@ def _listed(value: object) -> object:
 Size = Annotated[str, AfterValidator(_size)]
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
 Text = Annotated[str, Field(min_length=1)]
+MonthList = Annotated[
+    tuple[Annotated[str, AfterValidator(_month_or_range)], ...], BeforeValidator(_listed)
+]
 
 
 class GridConfig(Table):
@@ -124,9 +127,8 @@ class LayerConfig(SourceConfig):
     long_name: Text | None = None
     standard_name: Identifier | None = None
     credit: Text | None = None
-    skip: Annotated[
-        tuple[Annotated[str, AfterValidator(_month_or_range)], ...], BeforeValidator(_listed)
-    ] = ()
+    skip: MonthList = ()
+    accept: MonthList = ()
     then: Annotated[tuple[FallbackConfig, ...], BeforeValidator(_listed)] = ()
 
     @property
@@ -136,7 +138,16 @@ class LayerConfig(SourceConfig):
 
     @property
     def skipped(self) -> set[Month]:
-        return {month for text in self.skip for month in month_range(text[:7], text[-7:])}
+        return _expanded(self.skip)
+
+    @property
+    def accepted(self) -> set[Month]:
+        """The months whose deliveries are taken as they are, however they look."""
+        return _expanded(self.accept)
+
+
+def _expanded(listed: tuple[str, ...]) -> set[Month]:
+    return {month for text in listed for month in month_range(text[:7], text[-7:])}
 
 
 def name_fault(name: str) -> str | None:

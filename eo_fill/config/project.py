@@ -18,6 +18,7 @@ from eo_fill.errors import EoFillError
 
 MAX_BYTES = 1_000_000
 MAX_PROBLEMS_SHOWN = 5
+STATE_FOLDER = ".eo-fill"
 
 
 class Tables(Table):
@@ -48,8 +49,6 @@ class Project(Tables):
     """A project file's tables, and the places beside it."""
 
     file: Path
-    text: str
-    """The file as it was read, so that a version can keep the very settings that made it."""
 
     @property
     def folder(self) -> Path:
@@ -61,25 +60,35 @@ class Project(Tables):
         return self.folder / "archive.zarr"
 
     @property
+    def archive_paths(self) -> list[Path]:
+        """The archives of all versions, as far as they exist."""
+        paths = [self.archive_path, *sorted(self.folder.glob("archives/[!.]*.zarr"))]
+        return [path for path in paths if path.is_dir()]
+
+    @property
     def models_folder(self) -> Path:
         return self.folder / "models"
 
     @property
     def state_folder(self) -> Path:
         """Locks and the journals of unfinished work."""
-        return self.folder / ".eo-fill"
+        return self.folder / STATE_FOLDER
 
     @property
     def product_location(self) -> str:
         return self.product.resolve(self.folder)
 
 
-def load_project(path: Path | str) -> Project:
-    """Read a project file, or a folder's project.toml. Raises one message for all its faults."""
+def project_file_at(path: Path | str) -> Path:
     file = Path(path).expanduser().absolute()
     if file.is_dir():
         file /= "project.toml"
-    file = file.parent.resolve() / file.name
+    return file.parent.resolve() / file.name
+
+
+def load_project(path: Path | str) -> Project:
+    """Read a project file, or a folder's project.toml. Raises one message for all its faults."""
+    file = project_file_at(path)
     try:
         if file.stat().st_size > MAX_BYTES:
             raise EoFillError(f"{file} is over 1 MB, so it is no project file. Check the path.")
@@ -98,7 +107,7 @@ def load_project(path: Path | str) -> Project:
     except ValidationError as error:
         # Not chained: pydantic quotes the values, and a source's URL may hold a password.
         raise EoFillError(_explain(file, error.errors())) from None
-    return Project.model_construct(file=file, text=text, **dict(tables))
+    return Project.model_construct(file=file, **dict(tables))
 
 
 def _explain(file: Path, errors: list[ErrorDetails]) -> str:

@@ -106,7 +106,7 @@ def _neo_project(source: str, base: Path) -> tuple[list[str], list[str]]:
         remarks.append(
             f"Not found, so add their files or delete their tables: {', '.join(lacking)}"
         )
-    living = [layer.name for layer in neo_layers.LAYERS if gibs_layers.successor(layer)]
+    living = [layer.name for layer in neo_layers.LAYERS if _living_successor(layer)]
     ended = [layer.name for layer in neo_layers.LAYERS if layer.name not in living]
     remarks.append(f"A living successor is offered, commented out, for: {', '.join(living)}")
     remarks.append(f"No living successor: {', '.join(ended)}")
@@ -119,13 +119,13 @@ def _gibs_project() -> tuple[list[str], list[str]]:
         f"Global Imagery Browse Services. It needs no files and no login. {_ROLES}"
     )
     blocks = [_comment(header), _table("[grid]", {"size": "360x180"}, ["MOPITT's own grid."])]
-    for layer in gibs_layers.LAYERS:
+    for layer in (*gibs_layers.LIVING, gibs_layers.SURFACE_CO):
         role = "output" if layer == gibs_layers.SURFACE_CO else "input"
         keys = {"role": role, **_gibs_keys(layer), "picture_size": "1440x720"}
         about = f"{layer.long_name} ({layer.units}){f'; {layer.caveat}' if layer.caveat else ''}."
         blocks.append(_table(f"[layers.{layer.name}]", keys, [about]))
     return blocks, [
-        f"{gibs_layers.SURFACE_CO.name} is filled from {len(gibs_layers.LAYERS) - 1} other layers.",
+        f"{gibs_layers.SURFACE_CO.name} is filled from {len(gibs_layers.LIVING)} other layers.",
         "The first run fetches a picture for each layer and month, at most one a second.",
     ]
 
@@ -135,10 +135,16 @@ def _gibs_keys(layer: gibs_layers.GibsLayer) -> dict[str, object]:
     return {"source": gibs_layers.ADDRESS, "gibs": layer.id, **scale}
 
 
+def _living_successor(layer: neo_layers.NeoLayer) -> bool:
+    return gibs_layers.same_quantity(layer) in gibs_layers.LIVING
+
+
 def _successor(name: str, layer: neo_layers.NeoLayer) -> str:
-    successor = gibs_layers.successor(layer)
+    successor = gibs_layers.same_quantity(layer)
     if not successor:
         return "# It has no living successor: GIBS has no monthly layer of the same quantity."
+    if successor.ended:
+        return f"# It has no living successor: GIBS's layer ended in {successor.ended}."
     caveat = f" ({successor.caveat})" if successor.caveat else ""
     offer = _comment(f"To continue it from its living successor{caveat}, uncomment:")
     table = _table(f"[[layers.{name}.then]]", _gibs_keys(successor), [])

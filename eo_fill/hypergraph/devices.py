@@ -1,8 +1,9 @@
 """Running networks on the best device at hand, and keeping their weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
+from functools import cache, wraps
 from typing import ParamSpec, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _may_use_gpu = ContextVar("may_use_gpu", default=False)
+_is_gpu_allowed = ContextVar("is_gpu_allowed", default=True)
 
 
 def accelerated(step: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -35,8 +37,30 @@ def accelerated(step: Callable[Arguments, Result]) -> Callable[Arguments, Result
     return on_gpu
 
 
+@contextmanager
+def gpu_allowed(is_allowed: bool) -> Iterator[None]:
+    """A run that was given no GPU leaves alone any that its worker can see."""
+    token = _is_gpu_allowed.set(is_allowed)
+    try:
+        yield
+    finally:
+        _is_gpu_allowed.reset(token)
+
+
+@cache
+def cuda_fault() -> str | None:
+    """Why no kernel runs on the GPU. Torch calls it available even if card or driver is too old."""
+    try:
+        maps = torch.ones(1, 1, 3, 3, device="cuda", requires_grad=True)
+        nn.functional.conv2d(maps, maps).sum().backward()
+        torch.cuda.synchronize()
+    except (RuntimeError, AssertionError) as error:  # the latter from a build without CUDA
+        return str(error).strip().partition("\n")[0]
+    return None
+
+
 def device() -> torch.device:
-    if not (_may_use_gpu.get() and torch.cuda.is_available()):
+    if not (_may_use_gpu.get() and _is_gpu_allowed.get() and cuda_fault() is None):
         return torch.device("cpu")
     torch.backends.cudnn.deterministic = True
     return torch.device("cuda")

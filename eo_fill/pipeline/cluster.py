@@ -1,8 +1,9 @@
 """Connecting to the Dask cluster that trains and fills, and checking that it can."""
 
+import importlib
 import uuid
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -15,12 +16,13 @@ from distributed.scheduler import NoWorkerError
 from distributed.versions import VersionMismatchWarning
 
 from eo_fill.config.operations import ComputeConfig
-from eo_fill.errors import EoFillError
+from eo_fill.errors import EoFillError, TransientError
 from eo_fill.pipeline.companion import companion
 
 CONNECT_SECONDS = 10
 WORKER_SECONDS = 10
 SLOT = "eo-fill"
+COMPILED_LIBRARIES = ("torch", "xgboost", "netCDF4", "h5py", "rasterio", "matplotlib")
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,26 @@ class Cluster:
     client: Client
     resources: dict[str, float]
     """What tasks must ask for, so that a worker and its GPU run one task at a time."""
+    notes: list[str]
+
+    def check_libraries(self) -> None:
+        """Training first needs some of them after an hour, and they may lack a system library."""
+        faults = self.client.run(_library_fault) | {"this machine": _library_fault()}
+        for place, fault in faults.items():
+            if fault:
+                raise EoFillError(
+                    f"Nothing was trained, because {fault}, on {place}. Install what it lacks; on "
+                    "macOS, xgboost needs `brew install libomp`."
+                )
 
 
-def resources_for(work: object, resources: Mapping[str, float] | None) -> dict[str, float]:
-    """Only accelerated work asks for a GPU, which leaves the rest to all the other workers."""
-    wants_gpu = getattr(work, "is_accelerated", False)
-    return {name: count for name, count in (resources or {}).items() if wants_gpu or name != "GPU"}
+def _library_fault() -> str | None:
+    for name in COMPILED_LIBRARIES:
+        try:
+            importlib.import_module(name)
+        except Exception as error:  # a missing system library is no ImportError to xgboost
+            return f"{name} cannot be loaded ({' '.join(str(error).split())[:300]})"
+    return None
 
 
 class OneTaskAtATime(WorkerPlugin):
@@ -63,14 +79,15 @@ def open_cluster(config: ComputeConfig, shared_folder: Path) -> Iterator[Cluster
             client = stack.enter_context(Client(address, security=security, set_as_default=False))
             resources = {}
         try:
-            yield Cluster(client, resources | _gpu_resources(client, config))
+            gpus, notes = _usable_gpus(client, config)
+            yield Cluster(client, resources | ({"GPU": 1.0} if gpus else {}), notes)
         except KilledWorker as error:
             raise EoFillError(
                 "Several workers died on the same task, most likely for lack of memory. Give each "
                 "more, for instance by lowering compute.workers, and run again to resume."
             ) from error
         except (CancelledError, CommClosedError, NoWorkerError) as error:
-            raise EoFillError(
+            raise TransientError(
                 "The Dask cluster went away. Finished work is kept: restart the cluster if it is "
                 "your own, and run again."
             ) from error
@@ -130,26 +147,32 @@ def _check_installations(client: Client, address: str, shared_folder: Path) -> N
             )
 
 
-def _gpu_resources(client: Client, config: ComputeConfig) -> dict[str, float]:
-    """Checked first, because Dask holds a task for ever if no worker has what it asks for."""
+def _usable_gpus(client: Client, config: ComputeConfig) -> tuple[int, list[str]]:
+    """How many of the workers' GPUs ran a kernel, and what is wrong with the others."""
     workers = client.scheduler_info(n_workers=-1)["workers"]
     declared = [name for name, worker in workers.items() if worker["resources"].get("GPU", 0) >= 1]
-    if config.gpus:
-        usable = sum(client.run(_has_cuda, workers=declared).values()) if declared else 0
-        if usable < config.gpus:
-            remedy = (
-                "Start one worker per GPU, each with CUDA_VISIBLE_DEVICES and `--resources GPU=1`"
-                if config.scheduler
-                else "Check the driver and that torch is a CUDA build"
-            )
-            raise EoFillError(
-                f"compute.gpus asks for {config.gpus}, but the cluster has {usable} GPUs that "
-                f"torch can use. {remedy}, or lower the key."
-            )
-    return {"GPU": 1.0} if declared and config.gpus != 0 else {}
+    faults = client.run(_cuda_fault, workers=declared) if declared and config.gpus != 0 else {}
+    notes = [
+        f"The GPU of worker {name} cannot run a kernel, so it works on its CPU: {fault}"
+        for name, fault in faults.items()
+        if fault
+    ]
+    usable = len(faults) - len(notes)
+    if config.gpus and usable < config.gpus:
+        remedy = (
+            "Start one worker per GPU, each with CUDA_VISIBLE_DEVICES and `--resources GPU=1`"
+            if config.scheduler and len(declared) < config.gpus
+            else "Check the driver and that torch is a CUDA build"
+        )
+        message = (
+            f"compute.gpus asks for {config.gpus}, but the cluster has {usable} GPUs that "
+            f"torch can use. {remedy}, or lower the key."
+        )
+        raise EoFillError("\n".join([message, *notes[:1]]))
+    return usable, notes
 
 
-def _has_cuda() -> bool:
-    import torch
+def _cuda_fault() -> str | None:
+    from eo_fill.hypergraph.devices import cuda_fault
 
-    return torch.cuda.is_available()
+    return cuda_fault()

@@ -29,7 +29,7 @@ from eo_fill.pipeline.curriculum import Curriculum, layout_of
 from eo_fill.pipeline.iterations import Iteration, iterate
 from eo_fill.pipeline.training import build_model
 from eo_fill.pipeline.workshop import Parts, Reading, Step, Workshop
-from eo_fill.progress import Progress, no_progress
+from eo_fill.progress import PhaseRunner, Progress, no_progress, run_directly
 from eo_fill.record import Record, Withholding
 
 RESULTS_NAME, REPORT_NAME = "results.json", "report.html"
@@ -44,6 +44,7 @@ def evaluate(
     client: Client,
     resources: Mapping[str, float] | None = None,
     progress: Progress = no_progress,
+    phase: PhaseRunner = run_directly,
 ) -> Json:
     """Write the results and their report into `folder`, and return the results."""
     if not roles.inputs:
@@ -61,7 +62,8 @@ def evaluate(
     work = folder / ".work" / digest_of(data_digests(record, roles))
     for other in set(work.parent.glob("*")) - {work}:
         shutil.rmtree(other)
-    workshop = Workshop(work, layout_of(record, roles, settings), client, resources, progress)
+    layout = layout_of(record, roles, settings)
+    workshop = Workshop(work, layout, client, resources, progress, phase)
     with_input = {month for name in roles.inputs for month in record.months(name)}
     unseen = with_input - {*periods.labelled, *periods.unlabelled}
     curriculum = Curriculum(workshop, visible, settings, plan_split(visible, roles), unseen)

@@ -5,18 +5,20 @@ import shutil
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 from pathlib import Path
 
+import numpy as np
 from pydantic import TypeAdapter
 
-from eo_fill.archive import Archive, Origin
+from eo_fill.archive import Archive, LayerInfo, Origin
 from eo_fill.config.project import Project
 from eo_fill.files import digest_of, replacing
 from eo_fill.hypergraph.keys import fill_key
 from eo_fill.hypergraph.manifest import Manifest
-from eo_fill.months import Month, span
+from eo_fill.hypergraph.results import FilledMonth, Flag
+from eo_fill.months import Month, is_over, span
 from eo_fill.pipeline.job import Job
 from eo_fill.pipeline.versions import Version
 from eo_fill.product.publishing import Draft
@@ -32,6 +34,8 @@ HOLE_WORK = 8
 Items = dict[str, dict[Month, Item]]
 """By layer and month."""
 
+Bounds = tuple[float | None, float | None]
+
 _BATCH = TypeAdapter(list[tuple[str, Item]])
 
 
@@ -44,6 +48,8 @@ class Order:
     key: str
     origin: Origin | None
     previous: Item | None
+    bounds: Bounds | None = None
+    """The layer's valid range, where that is narrower than its model knew."""
 
 
 @dataclass
@@ -69,18 +75,23 @@ def clear_journal(project: Project, version_name: str) -> None:
     shutil.rmtree(journal_folder(project, version_name), ignore_errors=True)
 
 
-def covered_months(settings: Project, archive: Archive) -> list[Month]:
-    """From the first to the last month of any layer, whether it arrived or failed to."""
+def covered_months(settings: Project, archive: Archive, published: Items) -> list[Month]:
+    """From the first to the last month that any layer has, failed to get, or has published."""
     observed = archive.span(list(settings.layers))
     failed = [month for layer in settings.layers for month in archive.failed(layer)]
-    return span([*observed, *failed])
+    standing = [
+        month
+        for layer in settings.outputs
+        for month in published.get(layer, {}).keys() - settings.layers[layer].skipped
+    ]
+    return span([*observed, *failed, *filter(is_over, standing)])
 
 
 def plan_items(
     job: Job, settings: Project, version: Version, archive: Archive, published: Items
 ) -> Plan:
     """Reads the ledger and the manifests, and no map."""
-    months = covered_months(settings, archive)
+    months = covered_months(settings, archive, published)
     failed = {layer: archive.failed(layer, months) for layer in settings.layers}
     manifests = {model: Manifest.load(settings.models_folder / model) for model in version.models}
     journal = _intact_journal(job, version)
@@ -104,14 +115,30 @@ def plan_items(
             assignment = version.assignment(layer, month)
             spec, origin = specs[assignment.model], archive.origin(layer, month)
             fill = fill_key(manifests[assignment.model], archive, layer, month)
-            key = item_key(spec, digest_of(fill, assignment.since_version), origin)
+            bounds = _narrower_bounds(archive.info(layer), manifests[assignment.model], layer)
+            key = item_key(spec, digest_of(fill, assignment.since_version, *bounds or ()), origin)
             if previous and previous.key == key:
                 items[month] = previous
             elif unpublished := journal.get((layer, month, key)):
                 items[month] = unpublished
             else:
-                plan.orders.append(Order(spec, month, key, origin, previous))
+                plan.orders.append(Order(spec, month, key, origin, previous, bounds))
     return plan
+
+
+def _narrower_bounds(info: LayerInfo, manifest: Manifest, layer: str) -> Bounds | None:
+    low, high = manifest.roles.valid_ranges.get(layer, (None, None))
+    raises_floor = info.valid_min is not None and (low is None or info.valid_min > low)
+    lowers_top = info.valid_max is not None and (high is None or info.valid_max < high)
+    return (info.valid_min, info.valid_max) if raises_floor or lowers_top else None
+
+
+def _within(filled: FilledMonth, bounds: Bounds) -> FilledMonth:
+    values, lower, upper = (
+        np.where(filled.flag == Flag.OBSERVED, field, np.clip(field, bounds[0], bounds[1]))
+        for field in (filled.values, filled.lower, filled.upper)
+    )
+    return replace(filled, values=values, lower=lower, upper=upper)
 
 
 def _intact_journal(job: Job, version: Version) -> dict[tuple[str, Month, str], Item]:
@@ -193,6 +220,7 @@ def _fill_batch(
     with dask.config.set(scheduler="synchronous"):
         for order in orders:
             filled = filler.fill(order.spec.name, order.month)
+            filled = _within(filled, order.bounds) if order.bounds else filled
             item = write_item(
                 store, order.spec, order.month, filled, order.key, order.origin, order.previous
             )

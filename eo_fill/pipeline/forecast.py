@@ -21,9 +21,9 @@ from eo_fill.hypergraph.ridge import Ridge
 from eo_fill.hypergraph.settings import Settings
 from eo_fill.hypergraph.steps import LABELLED_CELLS
 from eo_fill.hypergraph.unet import UNet
-from eo_fill.pipeline.cluster import resources_for
 from eo_fill.pipeline.curriculum import affordable_count
 from eo_fill.pipeline.summary import count
+from eo_fill.pipeline.tasks import results, submit
 from eo_fill.record import Record
 
 TRIAL_SECONDS = 0.1
@@ -75,11 +75,11 @@ def forecast(
     gpus = sum("GPU" in worker["resources"] for worker in workers) * ("GPU" in (resources or {}))
     batch = Budget(settings.schedule, layout.shape, layout.size, 1).batch_shape
     trials = [
-        client.submit(trial, *arguments, pure=False, resources=resources_for(trial, resources))
-        for trial, *arguments in ((_time_a_step, settings, batch), (_time_a_ridge,))
+        submit(client, resources, _time_a_step, _time_a_step, settings, batch),
+        submit(client, resources, _time_a_ridge, _time_a_ridge),
     ]
     sizes = {name: _domain_size(record, name) for name in layout.outputs}
-    step, ridge = client.gather(trials)
+    (step,), (ridge,) = (results(client, resources, [trial]) for trial in trials)
     networks = elsewhere = 0.0
     for name, cells in sizes.items():
         months = len(record.months(name))

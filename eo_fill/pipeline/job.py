@@ -11,10 +11,9 @@ from filelock import FileLock, Timeout
 
 from eo_fill.config.project import Project
 from eo_fill.errors import EoFillError
-from eo_fill.pipeline.memory import then_release
 from eo_fill.pipeline.summary import Summary
 from eo_fill.product.store import Store
-from eo_fill.progress import Progress, no_progress
+from eo_fill.progress import PhaseRunner, Progress, no_progress, run_directly
 
 if TYPE_CHECKING:
     from eo_fill.pipeline.cluster import Cluster
@@ -33,6 +32,7 @@ class Job:
         self.progress = progress
         self.tell: Callable[[str], object] = logging.getLogger("eo_fill").info
         """For what the user should know now, and not only from the summary."""
+        self.run_phase: PhaseRunner = run_directly
         self.summary = Summary()
         self.store = Store(project.product_location)
         scheduler = os.environ.get(SCHEDULER_VARIABLE) or project.compute.scheduler
@@ -45,7 +45,12 @@ class Job:
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        # HDF5, safetensors and memory maps each report a full disk in words of their own.
+        self._stop_cluster(error)
+
+    def _stop_cluster(self, error: BaseException | None) -> None:
+        """Raises a clearer error than the one given, if there is one."""
+        self._cluster = None
+        # HDF5 and memory maps each report a full disk in words of their own.
         if isinstance(error, Exception) and not isinstance(error, EoFillError):
             free = shutil.disk_usage(self.project.folder).free
             if free < NEARLY_FULL_BYTES:
@@ -55,7 +60,32 @@ class Job:
                     f"probably caused this: {error}. What was published is intact. Free some "
                     "space, for instance with `eo-fill prune`, and run again."
                 ) from error
+        kind, traceback = (type(error), error.__traceback__) if error else (None, None)
         self._cleanup.__exit__(kind, error, traceback)
+
+    def phase(self, name: str, work: Callable[[], Result], *tags: str) -> Result:
+        """Run a phase. If it is tried again after losing its cluster, it gets another."""
+
+        def explained() -> Result:
+            try:
+                return work()
+            except Exception as error:
+                if not isinstance(error, EoFillError):
+                    self._stop_cluster(error)
+                raise
+
+        return self.run_phase(name, explained, *tags)
+
+    def step(self, label: str, work: Callable[[], Result]) -> Result:
+        """A phase that has no parts to count."""
+
+        def shown() -> Result:
+            self.progress(label, 0, 1)
+            result = work()
+            self.progress(label, 1, 1)
+            return result
+
+        return self.phase(label, shown)
 
     def cluster(self) -> "Cluster":
         """Started on first use, so that a run with nothing to compute never imports Dask."""
@@ -64,6 +94,8 @@ class Job:
 
             opening = open_cluster(self._compute, self.project.state_folder)
             self._cluster = self._cleanup.enter_context(opening)
+            for note in self._cluster.notes:
+                self.tell(note)
         return self._cluster
 
     def check_cluster(self) -> None:
@@ -75,21 +107,11 @@ class Job:
         self, function: Callable[..., Result], calls: Iterable[tuple[Any, ...]]
     ) -> Iterator[Result]:
         """Run `function` on the cluster once for each tuple of arguments. Yields in any order."""
-        from distributed import as_completed
+        from eo_fill.pipeline.tasks import resources_for, results, submit
 
-        from eo_fill.pipeline.cluster import resources_for
-
-        cluster = self.cluster()
-        resources = resources_for(function, cluster.resources)
-        futures = [
-            cluster.client.submit(then_release, function, *call, pure=False, resources=resources)
-            for call in calls
-        ]
-        try:
-            for future in as_completed(futures, loop=cluster.client.loop):
-                yield future.result()
-        finally:
-            cluster.client.cancel(futures)
+        client, resources = self.cluster().client, self.cluster().resources
+        futures = [submit(client, resources, function, function, *call) for call in calls]
+        return results(client, resources_for(function, resources), futures)
 
     @contextmanager
     def locked(self, name: str = "run") -> Iterator[None]:
@@ -101,16 +123,11 @@ class Job:
         try:
             lock.acquire(blocking=False)
         except Timeout:
-            with self.step(f"Waiting for another {name} of this project"):
-                lock.acquire(poll_interval=0.2)
+            label = f"Waiting for another {name} of this project"
+            self.progress(label, 0, 1)
+            lock.acquire(poll_interval=0.2)
+            self.progress(label, 1, 1)
         try:
             yield
         finally:
             lock.release()
-
-    @contextmanager
-    def step(self, label: str) -> Iterator[None]:
-        """Show work that has no parts to count."""
-        self.progress(label, 0, 1)
-        yield
-        self.progress(label, 1, 1)

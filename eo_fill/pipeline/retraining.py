@@ -8,19 +8,20 @@ them, in a new version.
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from eo_fill.archive import Archive
 from eo_fill.config.operations import RetrainConfig
 from eo_fill.hypergraph.manifest import Manifest
-from eo_fill.months import Month, ordinal
-from eo_fill.pipeline import stages
+from eo_fill.months import Month, describe_months, ordinal
+from eo_fill.pipeline import releasing, stages
+from eo_fill.pipeline.basis import Basis
+from eo_fill.pipeline.health import RECENT_MONTHS, STEADY_MONTHS, recent_drift
 from eo_fill.pipeline.job import Job
-from eo_fill.pipeline.summary import describe_months
 from eo_fill.pipeline.versions import (
     Assignment,
-    Basis,
     Scope,
     Version,
     load_versions,
@@ -30,7 +31,6 @@ from eo_fill.product.records import Item
 from eo_fill.product.releases import current_release
 from eo_fill.record import Record, Withholding
 
-RECENT_MONTHS = 12
 MIN_TRIAL_MONTHS = 3
 
 
@@ -59,7 +59,7 @@ def review(job: Job, basis: Basis) -> None:
     is_due = len(unseen - reviewed) >= policy.review_months and len(unseen) >= 2 * MIN_TRIAL_MONTHS
     if not is_due and not job.summary.ingested:
         return
-    items = stages.published_items(job, current_release(job.store))
+    items = releasing.published_items(job, current_release(job.store))
     reasons = [
         reason
         for incumbent in incumbents
@@ -105,11 +105,8 @@ def wear(manifest: Manifest, items: list[Item], policy: RetrainConfig) -> list[s
     age = ordinal(later[-1].month) - ordinal(manifest.last_month) if later else 0
     if age > policy.max_age_months:
         reasons.append(f"the model is {age} months old")
-    for layer in manifest.roles.inputs:
-        drifts = [item.quality.input_drift.get(layer) for item in later[-RECENT_MONTHS:]]
-        known = [drift for drift in drifts if drift is not None]
-        # One odd month is weather.
-        if len(known) >= MIN_TRIAL_MONTHS and (drift := np.mean(known)) > policy.max_drift:
+    for layer, drifts in recent_drift(manifest, items).items():
+        if len(drifts) >= STEADY_MONTHS and (drift := np.mean(drifts)) > policy.max_drift:
             reasons.append(f"{layer} has drifted to {drift:.2f} times its usual anomaly")
     return reasons
 
@@ -122,7 +119,7 @@ def _grown_errors(
         (archive, layer, old.unseen[-RECENT_MONTHS:], [old.folder]) for layer, old in tested.items()
     ]
     reasons = []
-    for layer, (error,) in sorted(job.compute(root_mean_square_errors, calls)):
+    for layer, (error,) in _errors(job, "Review the model", calls):
         expected = tested[layer].manifest.layers[layer].validation.rmse
         if error > policy.max_error_growth * expected:
             reasons.append(
@@ -150,7 +147,7 @@ def _hold_trial(
         if len(tested := sorted(set(old.unseen) & set(months))) >= MIN_TRIAL_MONTHS
     ]
     won = []
-    for layer, (old_error, new_error) in sorted(job.compute(root_mean_square_errors, calls)):
+    for layer, (old_error, new_error) in _errors(job, "Compare the models", calls):
         if new_error <= old_error:
             won.append(layer)
         verdict = "the new one takes over" if layer in won else "the old one stays"
@@ -160,7 +157,7 @@ def _hold_trial(
         )
     if not won:
         return
-    name = stages.retrained_name(settings, current_release(job.store), archive)
+    name = stages.retrained_name(settings, current_release(job.store), archive, basis.version.name)
     if won == settings.outputs:
         assignments = [Assignment(model=model, since_version=name)]
     else:
@@ -170,7 +167,11 @@ def _hold_trial(
         name=name, archive=basis.archive, assignments=assignments, reviewed=basis.version.reviewed
     )
     save_version(settings, version)
-    stages.publish(job, replace(basis, version=version))
+    releasing.publish(job, replace(basis, version=version))
+
+
+def _errors(job: Job, phase: str, calls: list[Any]) -> list[tuple[str, list[float]]]:
+    return job.phase(phase, lambda: sorted(job.compute(root_mean_square_errors, calls)))
 
 
 def root_mean_square_errors(

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from eo_fill.archive import Archive
 from eo_fill.errors import EoFillError
 from eo_fill.files import digest_of, replacing
-from eo_fill.pipeline.versions import Basis
+from eo_fill.pipeline.basis import Basis
 
 
 class Receipt(BaseModel):

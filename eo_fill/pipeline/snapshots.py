@@ -19,18 +19,24 @@ def link_copy(archive: Path, copy: Path) -> None:
         except OSError:  # not every filesystem has hard links
             shutil.copy2(source, target)
 
-    shutil.rmtree(copy, ignore_errors=True)
-    shutil.copytree(archive, copy, copy_function=link)
+    partial = copy.with_name(f".partial-{copy.name}")
+    for leftover in (copy, partial):
+        shutil.rmtree(leftover, ignore_errors=True)
+    shutil.copytree(archive, partial, copy_function=link)
+    partial.rename(copy)
 
 
 def contradicted_months(job: Job, archive: Archive, layers: list[str]) -> dict[str, list[Month]]:
     """The archived months that these layers' sources would change. The archive is left alone."""
     from eo_fill.archive.ingest import ingest
 
+    if not (months := archive.span()):
+        return {}
     project, trial = job.project, job.project.state_folder / "trial.zarr"
     link_copy(archive.path, trial)
     try:
-        tables = {layer: project.layers[layer] for layer in layers}
+        as_delivered = {"accept": (f"{months[0]}..{months[-1]}",)}
+        tables = {layer: project.layers[layer].model_copy(update=as_delivered) for layer in layers}
         report = ingest(project.grid, tables, project.folder, trial, job.progress)
     finally:
         shutil.rmtree(trial)

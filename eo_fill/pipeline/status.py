@@ -5,11 +5,15 @@ from dataclasses import dataclass
 from eo_fill.archive import Archive
 from eo_fill.config.project import Project
 from eo_fill.errors import EoFillError
-from eo_fill.months import Month
-from eo_fill.pipeline.summary import describe_months
-from eo_fill.pipeline.versions import find_basis, load_versions
+from eo_fill.months import Month, describe_months, span
+from eo_fill.pipeline.basis import find_basis
+from eo_fill.pipeline.health import input_warnings
+from eo_fill.pipeline.publication import Standing, find_standing, load_publication
+from eo_fill.pipeline.summary import describe_release, filled_share
+from eo_fill.pipeline.versions import load_versions
 from eo_fill.product import layout
-from eo_fill.product.releases import current_release, read_index
+from eo_fill.product.records import Index
+from eo_fill.product.releases import history, read_release, surviving_indexes
 from eo_fill.product.store import Store
 
 
@@ -25,36 +29,37 @@ class LayerStatus:
     """Lacking at the source, and not filled."""
     failed: list[Month]
     problems: list[str]
+    filled_share: float | None
+    """Of the published cells. None where the layer is not published."""
 
 
 @dataclass(frozen=True)
 class Status:
     layers: list[LayerStatus]
+    warnings: list[str]
+    releases: list[str]
+    """Each kept release, described, with the current one first."""
     notes: list[str]
 
 
 def project_status(project: Project) -> Status:
-    store = Store(project.product_location)
-    release, versions = current_release(store), load_versions(project)
-    current = versions.get(release.current.version) if release else None
-    archive = Archive(project.folder / current.archive if current else project.archive_path)
-    months = archive.span(list(project.layers))
-    layers = []
-    for name, layer in project.layers.items():
-        held = archive.inventory(name, months)
-        published, problems = set(), list(held.problems)
-        if release and name in release.current.layers:
-            index = read_index(store, release.current, name)
-            published = {item.month for item in index.items}
-            if index.pending:
-                problems.append(f"Pending in the product: {describe_months(index.pending)}")
-        filled = [month for month in held.absent if month in published]
-        absent = [month for month in held.absent if month not in published]
-        layers.append(
-            LayerStatus(
-                name, layer.role, held.observed, filled, absent, list(held.failed), problems
-            )
-        )
+    store, versions = Store(project.product_location), load_versions(project)
+    standing, remarks = Standing(None, None), list[str]()
+    try:
+        standing = find_standing(project, store)
+        remarks += filter(None, [find_basis(project, standing).note])
+    except EoFillError as error:
+        remarks.append(str(error))
+    release, version = standing.release, standing.version(versions)
+    recorded = version or standing.current
+    archive = Archive(project.folder / recorded.archive if recorded else project.archive_path)
+    indexes = surviving_indexes(store, release.current) if release else {}
+    items = {name: index.items for name, index in indexes.items()}
+    published = [item.month for own in items.values() for item in own]
+    months = span([*archive.span(list(project.layers)), *published])
+    layers = [
+        _layer_status(project, name, archive, months, indexes.get(name)) for name in project.layers
+    ]
 
     notes = ["Nothing is published yet. `eo-fill run` ingests, trains, fills and publishes."]
     if release:
@@ -64,13 +69,47 @@ def project_status(project: Project) -> Status:
         ]
         if older := [edition.version for edition in release.editions[:-1]]:
             notes.append(f"Deprecated versions: {', '.join(older)}")
+    if version and version.awaited:
+        notes.append(f"The model was trained while files of {', '.join(version.awaited)} failed.")
     notes += [
         f"The campaign for version {name} is not finished. Its command resumes it."
-        for name, version in versions.items()
-        if version.is_open_campaign and version is not current
+        for name, other in versions.items()
+        if other.is_open_campaign and other is not version
     ]
-    try:
-        notes += filter(None, [find_basis(project, release).note])
-    except EoFillError as error:
-        notes.append(str(error))
-    return Status(layers, notes)
+    releases = _releases(project, store) if release else []
+    return Status(layers, input_warnings(project, archive, items), releases, notes + remarks)
+
+
+def _layer_status(
+    project: Project, name: str, archive: Archive, months: list[Month], index: Index | None
+) -> LayerStatus:
+    held = archive.inventory(name, months)
+    published, problems = {item.month for item in index.items} if index else set(), held.problems
+    if index and index.pending:
+        problems = [*problems, f"Pending in the product: {describe_months(index.pending)}"]
+    return LayerStatus(
+        name=name,
+        role=project.layers[name].role,
+        observed=held.observed,
+        filled=[month for month in held.absent if month in published],
+        absent=[month for month in held.absent if month not in published],
+        failed=list(held.failed),
+        problems=problems,
+        filled_share=filled_share(index.items) if index else None,
+    )
+
+
+def _releases(project: Project, store: Store) -> list[str]:
+    current, *earlier = line = history(store)
+    record = load_publication(project.folder)
+    kept = store.sizes(depth=1)
+    left = [
+        read_release(store, other)
+        for other in reversed(record.releases if record else [])
+        if layout.snapshot(other) in kept and all(release.id != other for release in line)
+    ]
+    return [
+        f"{describe_release(current)}, current",
+        *map(describe_release, earlier),
+        *(f"{describe_release(release)}, rolled back" for release in left),
+    ]

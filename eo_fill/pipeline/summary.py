@@ -1,27 +1,18 @@
 """What a run did, for the terminal and for Prefect."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from statistics import fmean
 from typing import TYPE_CHECKING
 
-from eo_fill.months import Month, ordinal
+from eo_fill.months import Month, describe_months
 
 if TYPE_CHECKING:
+    from eo_fill.hypergraph.manifest import LayerModel
     from eo_fill.product.comparison import LayerChange
+    from eo_fill.product.records import Item, Release
 
-MAX_SPANS_SHOWN = 6
-
-
-def describe_months(months: Iterable[Month], limit: int | None = MAX_SPANS_SHOWN) -> str:
-    """Such as "2017-03 to 2017-08, 2019-01"."""
-    runs = groupby(enumerate(sorted(months)), key=lambda pair: ordinal(pair[1]) - pair[0])
-    spans = []
-    for _, run in runs:
-        first, *rest = (month for _, month in run)
-        spans.append(f"{first} to {rest[-1]}" if rest else first)
-    shown = spans[:limit]
-    return ", ".join(shown) + (f" and {len(spans) - len(shown)} more" if shown != spans else "")
+RELEASES_SHOWN = 3
 
 
 def count(number: int, noun: str) -> str:
@@ -35,7 +26,13 @@ class LayerOutcome:
     filled: list[Month]
     """The published months that have no observation."""
     pending: list[Month]
-    relative_mse: float
+    filled_share: float
+    """Of all the layer's published cells."""
+    model: "LayerModel"
+
+    @property
+    def relative_mse(self) -> float:
+        return self.model.validation.relative_mse
 
 
 @dataclass
@@ -47,7 +44,11 @@ class Summary:
     version: str | None = None
     catalog: str | None = None
     released: bool = False
+    releases: list[str] = field(default_factory=list)
+    """The latest ones, described, with the current one first."""
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """About inputs that have stopped or drifted."""
     failure: str | None = None
     """What the run carried on past, and must still fail for."""
 
@@ -59,18 +60,34 @@ class Summary:
         if self.trained:
             lines.append(f"Trained the model in {self.trained}")
         lines += [_describe_layer(layer, outcome) for layer, outcome in self.layers.items()]
-        lines += self.notes
+        lines += [*self.notes, *(f"Warning: {warning}" for warning in self.warnings)]
+        if self.releases:
+            lines.append(f"Latest releases: {', '.join(self.releases)}")
         if self.catalog:
             action = "Published" if self.released else "Nothing new to publish in"
             lines.append(f"{action} version {self.version}: {self.catalog}")
         return lines
 
 
+def filled_share(items: Sequence["Item"]) -> float:
+    return fmean(item.quality.filled_share for item in items) if items else 0.0
+
+
+def describe_share(share: float) -> str:
+    """A few filled cells never read as none."""
+    return f"{share:.1%} of cells filled" if not 0 < share < 0.001 else "under 0.1% of cells filled"
+
+
+def describe_release(release: "Release") -> str:
+    return f"{release.id} (version {release.current.version})"
+
+
 def _describe_layer(layer: str, outcome: LayerOutcome) -> str:
     filled = f" ({describe_months(outcome.filled)})" if outcome.filled else ""
     pending = f"; pending: {describe_months(outcome.pending)}" if outcome.pending else ""
     return (
-        f"{layer}: {count(len(outcome.filled), 'whole month')} filled{filled}; "
+        f"{layer}: {describe_share(outcome.filled_share)}; "
+        f"{count(len(outcome.filled), 'whole month')} filled{filled}; "
         f"{count(len(outcome.written), 'item')} written{pending}; "
         f"validation error {outcome.relative_mse:.2f} of climatology's"
     )

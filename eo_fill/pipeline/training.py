@@ -28,7 +28,7 @@ from eo_fill.months import from_ordinal, ordinal
 from eo_fill.pipeline.curriculum import Curriculum, layout_of
 from eo_fill.pipeline.iterations import Iteration, converge
 from eo_fill.pipeline.workshop import Parts, Reading, Workshop
-from eo_fill.progress import Progress, no_progress
+from eo_fill.progress import PhaseRunner, Progress, no_progress, run_directly
 from eo_fill.record import Record, Withholding
 
 
@@ -40,6 +40,7 @@ def train_model(
     client: Client,
     resources: Mapping[str, float] | None = None,
     progress: Progress = no_progress,
+    phase: PhaseRunner = run_directly,
 ) -> Path:
     """Train a model into `models`, resuming from whatever an earlier attempt finished."""
     check_trainable(record, roles, config)
@@ -47,7 +48,8 @@ def train_model(
     work = models / ".work" / folder.name
     if not folder.exists():
         settings = config.settings()
-        workshop = Workshop(work, layout_of(record, roles, settings), client, resources, progress)
+        layout = layout_of(record, roles, settings)
+        workshop = Workshop(work, layout, client, resources, progress, phase)
         build_model(
             Curriculum(workshop, record, settings, plan_split(record, roles)), roles, folder
         )

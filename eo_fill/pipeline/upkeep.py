@@ -1,38 +1,76 @@
 """Rolling back, and deleting what no kept release needs."""
 
 import shutil
+from functools import partial
 
+from eo_fill.archive.history import prune_archive, restore_release
 from eo_fill.errors import EoFillError
+from eo_fill.files import delete_folder
 from eo_fill.hypergraph.manifest import MANIFEST_NAME
-from eo_fill.pipeline.campaign import discard, own_archive
+from eo_fill.months import describe_months
+from eo_fill.pipeline import publication
 from eo_fill.pipeline.filling import clear_journal, journal_folder, read_journal
 from eo_fill.pipeline.job import Job
 from eo_fill.pipeline.summary import count
 from eo_fill.pipeline.versions import Version, load_versions, version_folder
-from eo_fill.product import history
-from eo_fill.product.releases import read_release
+from eo_fill.product import history as product_history
+from eo_fill.product.gate import Consent, find_losses
+from eo_fill.product.records import Release
+from eo_fill.product.releases import current_release, history, read_release
+from eo_fill.product.store import Store
 
 
 def rollback(job: Job, to: str | None) -> None:
+    project, notes = job.project, job.summary.notes
     with job.locked():
-        left = read_release(job.store)
-        release = history.rollback(job.store, to)
-    job.summary.notes.append(
+        version = load_versions(project).get(to or "")
+        if version and version.state == "published" and current_release(job.store) is None:
+            publication.choose_version(project, job.store, version)
+            notes.append(f"There is no product yet. The next run publishes version {to}.")
+            return
+        left = _own_release(job)
+        release = product_history.rollback(job.store, to, partial(_return_to, job))
+        losses = find_losses(job.store, left, release, Consent())
+    notes.insert(
+        0,
         f"Rolled back to release {release.id}, version {release.current.version}. "
-        f"`eo-fill rollback --to {left.id}` undoes this."
+        f"`eo-fill rollback --to {left.id}` undoes this.",
     )
-    if release.current.version == left.current.version:
+    notes += [f"The product no longer has {loss}." for loss in losses]
+    notes.append(
+        "The next run publishes the archive's later months again, and whatever the sources still "
+        "offer. So first replace or remove a wrong file, or list a wrong month under `skip`."
+    )
+
+
+def _own_release(job: Job) -> Release:
+    standing = publication.find_standing(job.project, job.store)
+    publication.record_standing(job.project, job.store, standing)
+    return read_release(job.store)
+
+
+def _return_to(job: Job, store: Store, release: Release) -> None:
+    """The archive goes first, so that repeating a rollback that was cut short finishes it."""
+    archive = job.project.folder / publication.current_in(job.project, release).archive
+    for layer, months in restore_release(archive, release.id).items():
         job.summary.notes.append(
-            "The next run publishes whatever the archive holds, so mend the cause first."
+            f"The archive has its earlier {layer} for {describe_months(months)}."
         )
+    publication.switch_to(job.project, store, release)
 
 
 def prune(job: Job, keep: int, drop: list[str]) -> None:
     """Keep the last `keep` releases, and every version in them that is not named in `drop`."""
     project = job.project
     with job.locked("campaign"), job.locked():
-        versions = load_versions(project)
-        editions = [edition.version for edition in read_release(job.store).editions]
+        editions = [edition.version for edition in _own_release(job).editions]
+        standing, versions = publication.find_standing(project, job.store), load_versions(project)
+        assert standing.current is not None
+        if standing.current.version != editions[-1]:
+            raise EoFillError(
+                f"{job.store.location} does not have the current version, "
+                f"{standing.current.version}. Publish it with `eo-fill run` before pruning."
+            )
         if unknown := [name for name in drop if name not in versions and name not in editions]:
             raise EoFillError(
                 f"--drop-version {unknown[0]}: there is no such version. "
@@ -40,43 +78,57 @@ def prune(job: Job, keep: int, drop: list[str]) -> None:
             )
         journals = [journal_folder(project, name) for name in versions if name not in drop]
         awaiting = [item for journal in journals for _, item in read_journal(journal)]
-        pruned = history.prune(job.store, keep, [n for n in drop if n in editions], awaiting)
-        held = {e.version for release in history.history(job.store) for e in release.editions}
+        switch = partial(publication.switch_to, project)
+        published = [name for name in drop if name in editions]
+        pruned = product_history.prune(job.store, keep, published, awaiting, switch)
+        releases = history(job.store)
+        held = [edition for release in releases for edition in release.editions]
         kept = [
             version
             for name, version in versions.items()
-            if name in held or (version.state != "published" and name not in drop)
+            if any(edition.version == name for edition in held)
+            or (version.state != "published" and name not in drop)
         ]
-        _delete_records(job, [v for v in versions.values() if v not in kept], kept, drop)
+        # A version whose record is lost still names its archive in the catalog.
+        in_use = {edition.recipe.get("archive", "") for edition in held}
+        _delete_archives(job, versions, kept, drop, in_use)
+        for version in versions.values():
+            if version not in kept:
+                delete_folder(version_folder(project, version.name))
+                clear_journal(project, version.name)
         models = _delete_models(job, kept)
+        kept_releases = {release.id for release in releases}
+        maps = sum(prune_archive(path, kept_releases) for path in project.archive_paths)
     job.summary.notes.append(
         f"Deleted {count(len(pruned.releases), 'release')} ({count(pruned.files, 'file')}, "
-        f"{pruned.bytes / 1e6:.1f} MB) and {count(models, 'model')}."
+        f"{pruned.bytes / 1e6:.1f} MB), {count(models, 'model')} and "
+        f"{count(maps, 'superseded map')}."
     )
 
 
-def _delete_records(job: Job, gone: list[Version], kept: list[Version], drop: list[str]) -> None:
-    in_use = {version.archive for version in kept}
-    for version in gone:
-        # An archive may hold months that no source has any more, so it goes only when named.
-        if version.name in drop and own_archive(version.name) not in in_use:
-            discard(job.project, version.name)
-        else:
-            shutil.rmtree(version_folder(job.project, version.name))
-            clear_journal(job.project, version.name)
+def _delete_archives(
+    job: Job, versions: dict[str, Version], kept: list[Version], drop: list[str], in_use: set[str]
+) -> None:
+    """An archive may hold months that no source has, so a version's own goes only when named."""
+    spared = {job.project.archive_path.name, *in_use}
+    for version in kept:
+        spared |= version.archives if version.is_open_campaign else {version.archive}
+    doomed = set()
+    for version in versions.values():
+        if version.name in drop:
+            doomed |= version.archives
+        elif version.state == "published":
+            doomed |= version.archives - {other.archive for other in versions.values()}
+    for archive in doomed - spared:
+        delete_folder(job.project.folder / archive)
 
 
 def _delete_models(job: Job, kept: list[Version]) -> int:
     needed = {model for version in kept for model in version.models}
     manifests = job.project.models_folder.glob(f"[!.]*/{MANIFEST_NAME}")
     unused = [manifest.parent for manifest in manifests if manifest.parent.name not in needed]
-    # Moved first, because a half-deleted folder under a model's name would pass for that model.
-    trash = job.project.models_folder / ".trash"
-    shutil.rmtree(trash, ignore_errors=True)
-    trash.mkdir(parents=True)
     for folder in unused:
-        folder.rename(trash / folder.name)
-    shutil.rmtree(trash)
+        delete_folder(folder)
     if not any(version.is_open_campaign for version in kept):
         # The checkpoints of trainings that were cut short and never taken up again.
         shutil.rmtree(job.project.models_folder / ".work", ignore_errors=True)

@@ -4,20 +4,20 @@ import json
 import shutil
 import uuid
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, Future, as_completed
+from distributed import Client, Future
 
 from eo_fill.files import digest_of
 from eo_fill.hypergraph.graph import Graph
 from eo_fill.hypergraph.parts import Part
 from eo_fill.hypergraph.patches import Layout
-from eo_fill.pipeline.cluster import resources_for
-from eo_fill.pipeline.memory import then_release
-from eo_fill.progress import Progress
+from eo_fill.pipeline.tasks import results, submit
+from eo_fill.progress import PhaseRunner, Progress, run_directly
 from eo_fill.record import Record
 
 Step = Callable[..., None]
@@ -41,9 +41,11 @@ class Workshop:
         client: Client,
         resources: Mapping[str, float] | None,
         progress: Progress,
+        phase: PhaseRunner = run_directly,
     ) -> None:
         self.folder, self.layout = folder.resolve(), layout
         self.client, self.resources, self.progress = client, resources, progress
+        self._phase = phase
         self._context = digest_of(version("eo-fill"), asdict(layout))
         self._pending: dict[Path, Future] = {}
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -59,28 +61,27 @@ class Workshop:
         folder = self.folder / f"{step.__name__}-{digest_of(self._context, described, needed)}"
         if folder not in self._pending and not folder.exists():
             plain = {k: v.record if isinstance(v, Reading) else v for k, v in arguments.items()}
-            self._pending[folder] = self.client.submit(
-                then_release,
+            self._pending[folder] = submit(
+                self.client,
+                self.resources,
+                step,
                 _Task(step, folder, self.layout, dict(needs), plain),
                 *(self._pending[other] for other in needs.values() if other in self._pending),
-                key=f"{step.__name__}-{uuid.uuid4().hex}",
-                resources=resources_for(step, self.resources),
             )
         return folder
 
     def finish(self, label: str) -> None:
         """Wait for all that has been submitted."""
         futures, self._pending = list(self._pending.values()), {}
-        if not futures:
-            return
-        try:
-            self.progress(label, 0, len(futures))
-            for done, future in enumerate(as_completed(futures, loop=self.client.loop), start=1):
-                future.result()
-                self.progress(label, done, len(futures))
-        except BaseException:
-            self.client.cancel(futures)
-            raise
+
+        def wait() -> None:
+            with closing(results(self.client, self.resources, futures)) as finished:
+                self.progress(label, 0, len(futures))
+                for done, _ in enumerate(finished, start=1):
+                    self.progress(label, done, len(futures))
+
+        if futures:
+            self._phase(label, wait)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from eo_fill.product import layout, stac
 from eo_fill.product.publishing import commit, write_collection, write_release
 from eo_fill.product.records import Edition, Item, Release
 from eo_fill.product.releases import (
+    Switch,
+    history,
     make_current,
     read_index,
     read_release,
@@ -26,15 +28,7 @@ class Pruned:
     releases: list[str]
 
 
-def history(store: Store) -> list[Release]:
-    """The current release and those that led to it, newest first, as far as they are kept."""
-    releases = [read_release(store)]
-    while (previous := releases[-1].previous) and store.exists(layout.snapshot(previous)):
-        releases.append(read_release(store, previous))
-    return releases
-
-
-def rollback(store: Store, to: str | None = None) -> Release:
+def rollback(store: Store, to: str | None = None, switch: Switch = make_current) -> Release:
     """Make another release current: the one before, one by its id, or an older version's last.
 
     Nothing is deleted, so giving the id of the release that was left undoes a rollback.
@@ -46,7 +40,7 @@ def rollback(store: Store, to: str | None = None) -> Release:
             f"Release {release.id} is damaged ({faults[0]}), so nothing was rolled back. "
             "Choose another release."
         )
-    make_current(store, release)
+    switch(store, release)
     # Versions that only the abandoned release had must not go on claiming to be current.
     kept = {edition.version for edition in release.editions}
     for edition in releases[0].editions:
@@ -57,7 +51,11 @@ def rollback(store: Store, to: str | None = None) -> Release:
 
 
 def prune(
-    store: Store, keep: int = 3, drop_versions: Collection[str] = (), protect: Iterable[Item] = ()
+    store: Store,
+    keep: int = 3,
+    drop_versions: Collection[str] = (),
+    protect: Iterable[Item] = (),
+    switch: Switch = make_current,
 ) -> Pruned:
     """Delete all that the last `keep` releases do not need.
 
@@ -67,7 +65,7 @@ def prune(
     if keep < 1:
         raise EoFillError("The current release is always kept. Keep 1 or more.")
     if drop_versions:
-        _drop_versions(store, drop_versions)
+        commit(store, _without_versions(store, drop_versions), switch=switch)
     refresh(store)
 
     def is_clear(release: Release) -> bool:
@@ -110,8 +108,8 @@ def _rollback_target(store: Store, releases: list[Release], to: str | None) -> R
     )
 
 
-def _drop_versions(store: Store, versions: Collection[str]) -> None:
-    """Publish a release that no longer holds these versions."""
+def _without_versions(store: Store, versions: Collection[str]) -> Release:
+    """Write a release that no longer holds these versions."""
     current = read_release(store)
     for version in versions:
         if current.edition(version) is current.current:
@@ -122,7 +120,7 @@ def _drop_versions(store: Store, versions: Collection[str]) -> None:
             collection = store.read_json(files.collection)
             upto = editions[: editions.index(edition) + 1]
             files.collection = write_collection(store, collection, upto)
-    commit(store, write_release(store, current.title, editions, current))
+    return write_release(store, current.title, editions, current)
 
 
 def _files_of(store: Store, edition: Edition) -> set[str]:

@@ -10,6 +10,7 @@ from eo_fill.files import digest_of
 from eo_fill.months import Month
 from eo_fill.product import layout, stac
 from eo_fill.product.evidence import publish_evidence
+from eo_fill.product.gate import Consent, find_losses, refuse
 from eo_fill.product.records import (
     Edition,
     File,
@@ -20,7 +21,13 @@ from eo_fill.product.records import (
     Release,
     check_version,
 )
-from eo_fill.product.releases import current_release, make_current, refresh, surviving_indexes
+from eo_fill.product.releases import (
+    Switch,
+    current_release,
+    make_current,
+    refresh,
+    surviving_indexes,
+)
 from eo_fill.product.store import Store
 from eo_fill.product.verification import verify
 
@@ -35,16 +42,6 @@ class Draft:
     pending: Sequence[Month]
     """Months that could not be made. One that has an item keeps it."""
     model_folder: Path
-
-
-def publish(
-    store: Store,
-    config: ProductConfig,
-    version: str,
-    drafts: Sequence[Draft],
-    recipe: Mapping[str, str],
-) -> Release:
-    return commit(store, build_release(store, config, version, drafts, recipe))
 
 
 def build_release(
@@ -87,8 +84,10 @@ def write_release(
     return release
 
 
-def commit(store: Store, release: Release) -> Release:
-    """Verify what is new in `release`, then make it the one that readers see."""
+def commit(
+    store: Store, release: Release, consent: Consent | None = None, switch: Switch = make_current
+) -> Release:
+    """Verify what is new in `release` and that it loses nothing, then let readers see it."""
     current = current_release(store)
     if current and current.id == release.id:
         refresh(store)
@@ -104,7 +103,9 @@ def commit(store: Store, release: Release) -> Release:
             f"The new release was not published, because of {len(faults)} fault(s), the first "
             f"being: {faults[0]}. The product is as it was. Run the command again."
         )
-    make_current(store, release)
+    if current:
+        refuse(store, find_losses(store, current, release, consent or Consent()))
+    switch(store, release)
     return release
 
 

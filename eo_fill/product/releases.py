@@ -1,6 +1,7 @@
 """Reading a product's releases, and the one step that makes a release current."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from math import inf
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -12,6 +13,9 @@ from eo_fill.product.records import FORMAT_VERSION, Edition, Index, Item, Releas
 from eo_fill.product.store import MissingFileError, Store
 
 Stored = TypeVar("Stored", bound=BaseModel)
+
+Switch = Callable[[Store, Release], None]
+"""`make_current`, with whatever the caller records around it."""
 
 
 def current_release(store: Store) -> Release | None:
@@ -38,6 +42,16 @@ def read_release(store: Store, release_id: str | None = None) -> Release:
             "a release's id is 16 hexadecimal digits."
         )
     return _release_at(store, path)
+
+
+def history(store: Store, most: float = inf) -> list[Release]:
+    """The current release and those that led to it, newest first, as far as they are kept."""
+    releases = [read_release(store)]
+    while len(releases) < most and (previous := releases[-1].previous):
+        if not store.exists(layout.snapshot(previous)):
+            break
+        releases.append(read_release(store, previous))
+    return releases
 
 
 def read_index(store: Store, edition: Edition, layer: str) -> Index:

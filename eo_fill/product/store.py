@@ -10,7 +10,7 @@ from typing import Any
 
 import fsspec
 
-from eo_fill.errors import EoFillError
+from eo_fill.errors import EoFillError, TransientError
 from eo_fill.files import replacing
 from eo_fill.product import layout
 
@@ -105,7 +105,8 @@ class Store:
             ) from error
         except Exception as error:  # aiohttp and botocore share no narrower base class
             cause = getattr(error, "strerror", None) or getattr(error, "message", None) or error
-            raise EoFillError(
+            is_lasting = self.is_local or isinstance(error, PermissionError)
+            raise (EoFillError if is_lasting else TransientError)(
                 f"Cannot {action} {self.url(path)}: {cause}. Put that right and try again."
             ) from error
 

@@ -16,18 +16,22 @@ class File:
     location: str
     """Where it is, fit to be recorded and shown: no credentials, and no absolute path."""
     stamp: str | None
-    """Changes when the content may have. None where only fetching it can tell."""
+    """Changes when the content may have. None where the listing does not tell."""
     address: str = field(default="", repr=False, compare=False)
     """What a remote source asks for, which may hold credentials."""
 
 
 class Source(Protocol):
-    """Both methods raise EoFillError with the cause and the next step."""
+    """Its methods raise EoFillError with the cause and the next step."""
 
     def files(self) -> list[File]: ...
 
     def fetch(self, file: File, scratch: Path) -> Path:
         """The file on this machine. A download makes the folder `scratch`, and goes into it."""
+
+    def stamp(self, file: File) -> str | None:
+        """The file's stamp, asked for if the listing had none. None if only its content tells."""
+        return file.stamp
 
 
 def public(source: str) -> str:

@@ -21,8 +21,10 @@ from eo_fill.sources.raw import NEO_NODATA, Declared, RawMap, Request
 
 Reader = Callable[[Path, Request], Iterator[RawMap]]
 
-_DESCRIPTION = ("units", "file_units", "long_name", "standard_name")
+_DESCRIPTION = ("units", "file_units", "long_name", "standard_name", "valid_min", "valid_max")
 _NO_DATA_INDEX = 255
+_NO_BOUND = 1e30
+"""Files that mean to set no bound often give the largest float as one."""
 _UNWRITTEN = 9.969209968386869e36
 """What NetCDF holds in a float cell that was never written."""
 
@@ -37,10 +39,13 @@ class Map:
     """What the file declared, unless that was converted. A source's files must agree on it."""
     long_name: str | None
     standard_name: str | None
+    valid_min: float | None
+    valid_max: float | None
+    """The bounds that the file declared, in `units`."""
     notes: list[str]
 
     @property
-    def described(self) -> dict[str, str | None]:
+    def described(self) -> dict[str, str | float | None]:
         return {key: getattr(self, key) for key in _DESCRIPTION}
 
 
@@ -117,9 +122,26 @@ def _physical(raw: RawMap, request: Request, config: SourceConfig) -> Map:
     if layer and layer.zero_over_land:
         values[np.isnan(values) & land(raw.grid)] = 0
     names = known or declared
-    return Map(
-        raw.month, values, raw.grid, final, file_units, names.long_name, names.standard_name, notes
-    )
+    described = final, file_units, names.long_name, names.standard_name
+    return Map(raw.month, values, raw.grid, *described, *_bounds(declared, config, known), notes)
+
+
+def _bounds(
+    declared: Declared, config: SourceConfig, known: KnownLayer | None
+) -> tuple[float | None, float | None]:
+    """The file's valid range, taken through the same steps as its numbers."""
+    if not declared.valid_range:
+        return None, None
+    scale, offset = _packing(declared, config)
+    with np.errstate(over="ignore"):
+        ends = (np.array(declared.valid_range) * scale + offset).astype(np.float32)
+    converted, *_ = _in_wanted_units(ends, declared, config, known)
+    low, high = (end if abs(end) < _NO_BOUND else None for end in sorted(converted.tolist()))
+    return low, high
+
+
+def _packing(declared: Declared, config: SourceConfig) -> tuple[float, float]:
+    return declared.scale * config.scale, declared.offset * config.scale + config.offset
 
 
 def _in_wanted_units(
@@ -172,8 +194,7 @@ def _palette_values(bar: neo_layers.ColourBar) -> np.ndarray:
 def _unpacked(raw: RawMap, config: SourceConfig, request: Request) -> np.ndarray:
     """Values within the `valid_range` key are never suspected of marking no data."""
     declared, trusted = raw.declared, config.valid_range
-    scale = declared.scale * config.scale
-    offset = declared.offset * config.scale + config.offset
+    scale, offset = _packing(declared, config)
     narrow = raw.numbers.dtype.itemsize <= 2 or raw.numbers.dtype == np.float32
     numbers = raw.numbers.astype(np.float32 if narrow else float, order="C")
     marks = {*declared.nodata, *config.nodata, NEO_NODATA if request.neo else _UNWRITTEN}

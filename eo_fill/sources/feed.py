@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eo_fill.config.layers import LayerConfig, SourceConfig
+from eo_fill.config.project import STATE_FOLDER
 from eo_fill.errors import EoFillError
 from eo_fill.sources import neo_layers
 from eo_fill.sources.base import File, Source, public
@@ -90,6 +91,9 @@ class Feed:
                 self._kept[offer.file] = folder, path
             yield path
 
+    def stamp(self, offer: Offer) -> str | None:
+        return self._source.stamp(offer.file)
+
     def maps(self, offer: Offer, path: Path) -> Generator["Map", None, None]:
         from eo_fill.sources.decode import decode
 
@@ -118,9 +122,12 @@ def _source(config: SourceConfig, session: Session) -> Source:
 
         return GibsSource(config, session.hosts)
     if config.source.lower().startswith(("http://", "https://")):
-        from eo_fill.sources.web import MirrorSource, WaybackSource
+        from eo_fill.sources.wayback import WaybackSource
+        from eo_fill.sources.web import MirrorSource
 
-        return (WaybackSource if config.wayback else MirrorSource)(config, session.hosts)
+        if config.wayback:
+            return WaybackSource(config, session.hosts, session.base / STATE_FOLDER / "captures")
+        return MirrorSource(config, session.hosts)
     from eo_fill.sources.object_store import FsspecSource
 
     return FsspecSource(config, session.hosts)

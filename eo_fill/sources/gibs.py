@@ -13,7 +13,7 @@ from eo_fill.config.layers import SourceConfig, dimensions
 from eo_fill.errors import EoFillError
 from eo_fill.months import Month, month_range
 from eo_fill.sources import colour_map
-from eo_fill.sources.base import File, public, refuse_html
+from eo_fill.sources.base import File, Source, public, refuse_html
 from eo_fill.sources.grid import Grid
 from eo_fill.sources.hosts import Hosts, parse_url, under
 from eo_fill.sources.raw import FIRST_MONTH, LAST_MONTH, Declared, RawMap, Request, undated_months
@@ -23,7 +23,7 @@ _XLINK = "{http://www.w3.org/1999/xlink}"
 _DATE = r"(\d{4}-(?:0[1-9]|1[0-2]))-(\d\d)[^/]*"
 
 
-class GibsSource:
+class GibsSource(Source):
     def __init__(self, config: SourceConfig, hosts: Hosts) -> None:
         self._config, self._hosts, self._layer = config, hosts, config.gibs or ""
 
@@ -41,7 +41,7 @@ class GibsSource:
             File(
                 f"{self._layer}_{month}.png",
                 f"{public(self._config.source).rstrip('/')}/{self._layer}_{month}",
-                stamp="",
+                stamp=None,
                 address=str(self._picture_url(f"{month}-{day}")),
             )
             for month, day in sorted(_days_by_month(domain).items())

@@ -16,7 +16,7 @@ from typing import BinaryIO, Self, TypeVar
 import httpx
 
 from eo_fill.config.layers import SourceConfig
-from eo_fill.errors import EoFillError
+from eo_fill.errors import EoFillError, TransientError
 from eo_fill.sources import base
 
 T = TypeVar("T")
@@ -45,6 +45,8 @@ class _Host:
     lock: threading.Lock = field(default_factory=threading.Lock)
     free_at: float = 0
     failures: int = 0
+    throttled_wait: float = 0
+    """After a 429 that names no wait."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Hosts:
         self._client = httpx.Client(headers=headers, follow_redirects=True, max_redirects=5)
         self._hosts: dict[str, _Host] = defaultdict(_Host)
         self._documents: dict[httpx.URL, Document] = {}
+        self._stamps: dict[httpx.URL, str | None] = {}
 
     def __enter__(self) -> Self:
         logging.getLogger("httpx").addFilter(_hide_credentials)
@@ -91,7 +94,11 @@ class Hosts:
                 finally:
                     host.free_at = time.monotonic() + wait
             host.failures += 1
-            raise EoFillError(f"{cause}. {_NEXT_RUN}")
+            error = TransientError if host.failures < _FAILURES_IN_A_ROW else EoFillError
+            raise error(f"{cause}. {_NEXT_RUN}")
+
+    def wait_when_throttled(self, url: httpx.URL, seconds: float) -> None:
+        self._hosts[url.netloc.decode()].throttled_wait = seconds
 
     def download(self, url: httpx.URL, config: SourceConfig, folder: Path) -> Path:
         folder.mkdir(mode=0o700)
@@ -100,11 +107,12 @@ class Hosts:
         def save(response: httpx.Response) -> Path:
             with path.open("wb") as file:
                 _copy(response, file, base.MAX_DOWNLOAD_BYTES, config.timeout)
+            self._stamps[url] = _stamp(response)
             return path
 
         return self._get(url, config, save)
 
-    def document(self, url: httpx.URL, config: SourceConfig) -> Document:
+    def document(self, url: httpx.URL, config: SourceConfig, least_interval: float = 0) -> Document:
         """A listing or a service's description, fetched once a run."""
 
         def keep(response: httpx.Response) -> Document:
@@ -113,26 +121,34 @@ class Hosts:
             return Document(response.url, content.getvalue())
 
         if url not in self._documents:
-            self._documents[url] = self._get(url, config, keep)
+            self._documents[url] = self._get(url, config, keep, least_interval)
         return self._documents[url]
 
     def stamp(self, url: httpx.URL, config: SourceConfig) -> str | None:
         """What the server says of a file's version. The body is left unread."""
-        headers = self._get(url, config, lambda response: response.headers)
-        marks = [headers[name] for name in ("etag", "last-modified") if name in headers]
-        return " ".join([*marks, headers.get("content-length", "")]) if marks else None
+        if url not in self._stamps:
+            self._stamps[url] = self._get(url, config, _stamp)
+        return self._stamps[url]
 
-    def _get(self, url: httpx.URL, config: SourceConfig, use: Callable[[httpx.Response], T]) -> T:
+    def _get(
+        self,
+        url: httpx.URL,
+        config: SourceConfig,
+        use: Callable[[httpx.Response], T],
+        least_interval: float = 0,
+    ) -> T:
+        name = url.netloc.decode()
+
         def request() -> T:
             with (
                 _faults_explained(config.timeout),
                 self._client.stream("GET", url, timeout=config.timeout) as response,
             ):
-                _check_status(response)
+                _check_status(response, self._hosts[name].throttled_wait)
                 return use(response)
 
         interval = _INTERVAL if config.request_interval is None else config.request_interval
-        return self.ask(url.netloc.decode(), interval, request)
+        return self.ask(name, max(interval, least_interval), request)
 
 
 def parse_url(text: str) -> httpx.URL:
@@ -176,11 +192,18 @@ def _faults_explained(timeout: float) -> Iterator[None]:
         raise EoFillError(f"the request failed ({type(error).__name__}). Check `source`.") from None
 
 
-def _check_status(response: httpx.Response) -> None:
+def _stamp(response: httpx.Response) -> str | None:
+    headers = response.headers
+    marks = [headers[name] for name in ("etag", "last-modified") if name in headers]
+    return " ".join([*marks, headers.get("content-length", "")]) if marks else None
+
+
+def _check_status(response: httpx.Response, throttled_wait: float) -> None:
     status = response.status_code
     cause = f"the server answered {status} {httpx.codes.get_reason_phrase(status)}".rstrip()
     if status in _PASSING_STATUSES:
-        raise PassingFault(cause, _retry_after(response.headers.get("retry-after", "0")))
+        named_wait = _retry_after(response.headers.get("retry-after", "0"))
+        raise PassingFault(cause, named_wait or (throttled_wait if status == 429 else 0))
     if status != 200:
         raise EoFillError(f"{cause}. Check `source`, or list a month that is gone under `skip`.")
 

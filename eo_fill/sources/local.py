@@ -7,14 +7,14 @@ from pathlib import Path
 
 from eo_fill.errors import EoFillError
 from eo_fill.files import digest_of
-from eo_fill.sources.base import File
+from eo_fill.sources.base import File, Source
 from eo_fill.sources.names import format_of
 
 _OWN_OUTPUT = {"_ledger", "catalog.json"}
 """What marks an archive or a product, which a source of "." must not read back in."""
 
 
-class LocalSource:
+class LocalSource(Source):
     def __init__(self, source: str, base: Path) -> None:
         self._source, self._base = source, base
 

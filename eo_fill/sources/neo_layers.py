@@ -63,7 +63,8 @@ LAYERS = (
              "cloud_area_fraction", ColourBar(0, 1, confirmed=False), (0, 1)),
     NeoLayer("MODAL2_M_CLD_WP", "cloud_water", "input", "Cloud water content", "g m-2",
              None, ColourBar(0, 1000, caveat=_ASSUMED_LINEAR)),
-    NeoLayer("AURA_NO2_M", "no2", "input", "Nitrogen dioxide", "1e9 molecules mm-2",
+    # NEO's own label, 1e9 molecules mm-2, is 100 times too small.
+    NeoLayer("AURA_NO2_M", "no2", "input", "Nitrogen dioxide", "1e13 molecules cm-2",
              "troposphere_mole_content_of_nitrogen_dioxide", ColourBar(0, 1500), native_width=1440),
     NeoLayer("AURA_OZONE_M", "ozone", "input", "Total ozone", "DU",
              "atmosphere_mole_content_of_ozone", ColourBar(100, 500, confirmed=False),

@@ -14,7 +14,7 @@ from eo_fill.config.layers import SourceConfig
 from eo_fill.errors import EoFillError
 from eo_fill.files import digest_of
 from eo_fill.sources import base
-from eo_fill.sources.base import File, public
+from eo_fill.sources.base import File, Source, public
 from eo_fill.sources.hosts import Hosts, PassingFault
 from eo_fill.sources.names import format_of
 
@@ -26,13 +26,14 @@ _PASSING = re.compile(r"OSError|Timeout|Connect|Payload|Incomplete|Stream|Discon
 """Each file system raises its own library's errors, so they are told apart by name."""
 
 
-class FsspecSource:
+class FsspecSource(Source):
     def __init__(self, config: SourceConfig, hosts: Hosts) -> None:
         self._config, self._hosts = config, hosts
         self._listed: dict[str, dict[str, Any]] = defaultdict(dict)
         """Each file's details, or those of a Zarr store's members, by path."""
 
     def files(self) -> list[File]:
+        self._listed.clear()
         for path, details in self._ask(self._find).items():
             store = re.match(r".*?\.zarr(?=/)", path)
             self._listed[store[0] if store else path][path] = details

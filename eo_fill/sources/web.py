@@ -1,10 +1,8 @@
-"""Files on a web server with directory listings, and the Internet Archive's copies of NEO's."""
+"""Files on a web server with directory listings."""
 
-import json
 import re
 from fnmatch import fnmatchcase
 from html.parser import HTMLParser
-from itertools import product
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
@@ -13,19 +11,17 @@ import httpx
 from eo_fill.config.layers import SourceConfig
 from eo_fill.errors import EoFillError
 from eo_fill.sources import neo_layers
-from eo_fill.sources.base import File, public
+from eo_fill.sources.base import File, Source, public
 from eo_fill.sources.hosts import Hosts, parse_url, under
 from eo_fill.sources.names import format_of
 
-_NEO_HOSTS = ("neo.gsfc.nasa.gov", "neo.sci.gsfc.nasa.gov")
-_VALUE_FOLDERS = ("geotiff.float", "csv")
-_NEO_FOLDERS = {"archive", *_VALUE_FOLDERS, "geotiff", "gs", "rgb"}
-_NEO_CLOSED = "20260901"
+VALUE_FOLDERS = ("geotiff.float", "csv")
+_NEO_FOLDERS = {"archive", *VALUE_FOLDERS, "geotiff", "gs", "rgb"}
 _DEEPEST = 3
 _DATE_AND_SIZE = re.compile(r"(\d+-\w+-\d+ +\d\d:\d\d(:\d\d)?)(\s+[\d.]+[KMG]?\b)?")
 
 
-class _WebSource:
+class WebSource(Source):
     def __init__(self, config: SourceConfig, hosts: Hosts) -> None:
         self.config, self.hosts = config, hosts
 
@@ -43,7 +39,7 @@ def web_file(name: str, url: httpx.URL, stamp: str | None) -> File:
     return File(name, public(str(url)), stamp, str(url))
 
 
-class MirrorSource(_WebSource):
+class MirrorSource(WebSource):
     """One file, a listed folder, or a glob over a listed folder."""
 
     def files(self) -> list[File]:
@@ -59,6 +55,9 @@ class MirrorSource(_WebSource):
         if format_of(path.name):
             return [web_file(path.name, url, self.hosts.stamp(url, self.config))]
         return self._listed(under(url, ""), depth=0)
+
+    def stamp(self, file: File) -> str | None:
+        return file.stamp or self.hosts.stamp(httpx.URL(file.address), self.config)
 
     def _listed(self, folder: httpx.URL, depth: int) -> list[File]:
         page = self.hosts.document(folder, self.config)
@@ -76,7 +75,7 @@ class MirrorSource(_WebSource):
             if format_of(link):
                 # The listing's date and size show a corrected file without a request for each.
                 stamp = _DATE_AND_SIZE.search(text)
-                files.append(web_file(name, under(folder, name), stamp[0] if stamp else ""))
+                files.append(web_file(name, under(folder, name), stamp[0] if stamp else None))
             elif link.endswith("/") and depth < _DEEPEST and self._leads_on(name, folder):
                 files += self._listed(under(folder, link), depth + 1)
         if not (files or depth):
@@ -113,46 +112,3 @@ class _Links(HTMLParser):
     def handle_data(self, data: str) -> None:
         if self._last in self.text_after and len(self.text_after[self._last]) < 400:
             self.text_after[self._last] += f" {data[:400]}"
-
-
-class WaybackSource(_WebSource):
-    """The last good capture of each of a dataset's files, from before NEO closed."""
-
-    def files(self) -> list[File]:
-        service = parse_url(self.config.source)
-        captures = [
-            capture
-            for parts in product(_NEO_HOSTS, _VALUE_FOLDERS, self.dataset_ids())
-            for capture in self._captures(service, "{}/archive/{}/{}".format(*parts))
-        ]
-        files = {}
-        for timestamp, original, digest in sorted(captures):
-            name = unquote(PurePosixPath(original).name)
-            if format_of(name) and name.isprintable() and timestamp < _NEO_CLOSED:
-                files[name] = web_file(
-                    name, under(service, f"web/{timestamp}id_/{original}"), digest
-                )
-        if not files:
-            raise EoFillError(
-                f"it has no capture of {self.config.neo}'s files. Use another source."
-            )
-        return list(files.values())
-
-    def _captures(self, service: httpx.URL, prefix: str) -> list[tuple[str, str, str]]:
-        index = under(service, "cdx/search/cdx", url=prefix, matchType="prefix", output="json")
-        content = self.hosts.document(index, self.config).content
-        try:
-            header, *rows = json.loads(content) or [[]]
-            captures = [dict(zip(header, map(str, row), strict=True)) for row in rows]
-            return [
-                (capture["timestamp"], capture["original"], capture["digest"])
-                for capture in captures
-                if capture["statuscode"] == "200"
-                and "html" not in capture["mimetype"]
-                and "?" not in capture["original"]
-            ]
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
-            raise EoFillError(
-                "its index answered with something other than a list of captures, such as a web "
-                "page. Check `source`; the next run will try again."
-            ) from error

@@ -10,7 +10,16 @@ from typing import Annotated, NoReturn
 import typer
 
 from eo_fill.errors import EoFillError
-from eo_fill_flows.commands import demo, downstream, evaluate, init, running, status, versions
+from eo_fill_flows.commands import (
+    alert,
+    demo,
+    downstream,
+    evaluate,
+    init,
+    running,
+    status,
+    versions,
+)
 
 INTERRUPTED = 130
 
@@ -20,6 +29,7 @@ COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Operate": [
         status.status,
         running.serve,
+        alert.alert,
         versions.reprocess,
         versions.rollback,
         versions.prune,

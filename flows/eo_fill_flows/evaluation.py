@@ -11,19 +11,19 @@ from eo_fill.pipeline import stages
 from eo_fill.pipeline.job import Job
 from eo_fill.pipeline.snapshots import link_copy
 from eo_fill.pipeline.summary import Summary
-from eo_fill_flows.flows import ingest_task
-from eo_fill_flows.jobs import flow_job, stage
+from eo_fill_flows.jobs import flow_job
 
 
-@stage
 def compare(job: Job, archive_path: Path, options: Options) -> None:
     from eo_fill.evaluation.options import plan_periods
-    from eo_fill.pipeline import evaluation
 
     project, archive = job.project, Archive(archive_path)
     roles, folder = stages.roles_of(project, archive), project.folder / "evaluation"
     plan_periods(archive, roles, options.split)  # a faulty split fails before a cluster starts
     cluster = job.cluster()
+    cluster.check_libraries()
+    from eo_fill.pipeline import evaluation
+
     results = evaluation.evaluate(
         archive,
         roles,
@@ -33,6 +33,7 @@ def compare(job: Job, archive_path: Path, options: Options) -> None:
         cluster.client,
         cluster.resources,
         job.progress,
+        job.run_phase,
     )
     methods = {name: results[name] for name in ("teacher", "MTE", "published") if name in results}
     figures = (
@@ -48,16 +49,16 @@ def compare(job: Job, archive_path: Path, options: Options) -> None:
 @flow(name="eo-fill-evaluate")
 def evaluate(project_file: Path, options: Options | None = None) -> Summary:
     """Withhold observed months, and score links, ensembles and baselines on them."""
-    with flow_job(project_file) as job, job.locked("evaluation"):
+    with flow_job(project_file, "evaluate") as job, job.locked("evaluation"):
         # A copy holds the data still, so that monthly runs need not wait for hours.
         snapshot = job.project.state_folder / "evaluation.zarr"
         with job.locked():
             basis = stages.begin(job, ignoring="model.")
-            ingest_task(job, basis.settings, basis.archive_path)
+            stages.ingest(job, basis.settings, basis.archive_path)
             stages.roles_of(job.project, Archive(basis.archive_path))
             link_copy(basis.archive_path, snapshot)
         try:
-            compare(job, snapshot, options or Options())
+            job.phase("Evaluate", lambda: compare(job, snapshot, options or Options()))
         finally:
             shutil.rmtree(snapshot)
     return job.summary

@@ -39,6 +39,14 @@ def check_configured_server() -> bool:
     return True
 
 
+def require_configured_server(lack: str) -> None:
+    if not check_configured_server():
+        raise EoFillError(
+            f"PREFECT_API_URL is not set, and a temporary server {lack}. Run "
+            "`prefect server start`, then export PREFECT_API_URL=http://127.0.0.1:4200/api."
+        )
+
+
 @contextmanager
 def prefect_server() -> Iterator[None]:
     """Flows called in this block report to the configured server, or else to a temporary one."""

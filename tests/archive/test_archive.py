@@ -14,6 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from benchmarks import synthetic_neo
 from eo_fill.archive import Archive, plan
 from eo_fill.archive.ingest import ingest
+from eo_fill.archive.ledger import FORMAT
 from eo_fill.config.layers import GridConfig, LayerConfig, Layers
 from eo_fill.config.project import load_project
 from eo_fill.errors import EoFillError
@@ -44,7 +45,7 @@ def decoded(monkeypatch):
 def test_all_19_synthetic_layers_are_stored_as_they_were_made(tmp_path):
     project = load_project(synthetic_neo.write_archive(tmp_path, first="2017-02", last="2017-04"))
     report = ingest(project.grid, project.layers, tmp_path, project.archive_path)
-    assert (len(report.changed), report.failures, report.notes) == (19, [], [])
+    assert (len(report.changed), report.failures, report.notes) == (19, {}, [])
     with warnings.catch_warnings(action="error"):
         stored = xr.open_zarr(project.archive_path).load()
         xr.testing.assert_identical(xr.open_zarr(project.archive_path, consolidated=False), stored)
@@ -67,7 +68,7 @@ def test_a_run_with_nothing_new_changes_no_byte_and_imports_no_decoder(folder):
         "{'xarray', 'zarr', 'rasterio', 'scipy', 'httpx', 'cf_units'})"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=folder, text=True)
-    assert printed.strip() == "{} [] set()"
+    assert printed.strip() == "{} {} set()"
     assert snapshot(folder / "archive.zarr") == before
 
 
@@ -153,7 +154,7 @@ def test_it_is_a_record_that_pickles_small(folder):
 
 def test_a_newer_format_and_a_strangers_folder_are_left_alone(folder):
     ledger = folder / "archive.zarr" / "_ledger" / "ledger.json"
-    ledger.write_text(json.dumps({"format": 2}))
+    ledger.write_text(json.dumps({"format": FORMAT + 1}))
     assert "Upgrade eo-fill" in refusal(folder, "data")
     shutil.rmtree(ledger.parent)
     assert "not eo-fill's archive" in refusal(folder, "data")

@@ -132,8 +132,9 @@ def test_a_neo_copy_continued_from_gibs(tmp_path):
             "request_interval": 0,
         }
         outcome = attempt(tmp_path, "neo", then=then)
-        attempt(tmp_path, "neo", then=then)
         assert service.asked("GetMap") == 14 + 3
+        assert not attempt(tmp_path, "neo", then=then).report.changed
+        assert service.asked("GetMap") == 14 + 3 + 3  # the overlap is not measured again
     held = outcome.archive.inventory("x")
     assert (list(held.failed), held.adjusted) == (["2016-03"], months[15:])
     for month in held.adjusted:

@@ -58,8 +58,14 @@ def check_whole_then_finish(folder):
     stored = ingested(folder, "neo", skip=SKIP).cube().dropna("time")
     assert [str(time)[:7] for time in stored.time.values] == sorted(NEW)
     np.testing.assert_array_equal(stored, [NEW[month] for month in sorted(NEW)])
-    names = [path.name for path in snapshot(archive.path)]
-    assert not [name for name in names if name.startswith((".partial", "x."))]
+    aside = [path for path in snapshot(archive.path) if path.name.startswith((".partial", "x."))]
+    assert sorted((path.parent.name, path.name[2:9]) for path in aside) == [
+        ("superseded", "2020-04"),
+        ("superseded", SKIP),
+    ]
+    (source,) = (folder / "neo").rglob(f"*{SKIP}*")
+    source.unlink()
+    np.testing.assert_array_equal(ingested(folder, "neo").read(SKIP), OLD[SKIP])
 
 
 def is_old_or_new(month, values):

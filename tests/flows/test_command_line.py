@@ -9,7 +9,7 @@ import pytest
 
 from eo_fill.config.project import load_project
 from eo_fill.pipeline.job import Job
-from eo_fill.product.history import history
+from eo_fill.product.releases import history
 from eo_fill.product.store import Store
 from tests import servers
 from tests import tiny_project as tiny
@@ -35,6 +35,10 @@ def test_status_lists_each_layers_months(published):
         "  filled      4  2003-09 to 2003-12\n"
         "  absent      0\n"
         "  failed      0\n"
+        "  11.1% of cells filled\n"
+        "\n"
+        "Releases\n"
+        f"  {history(Store(published.parent / 'product'))[0].id} (version 1), current\n"
     ) in eo_fill("status", published).stdout
 
 
@@ -143,6 +147,7 @@ def test_a_schedule_on_a_real_server_fires_the_flow(flows, published, prefect_ur
     assert deployment["schedules"][0]["schedule"]["timezone"] == "UTC"
     assert "2004-01" in tiny.data_files(published)
     query = {"flow_runs": {"id": {"any_": [run["id"]]}}}
+    query["artifacts"] = {"key": {"any_": ["eo-fill-summary"]}}
     (artifact,) = httpx.post(f"{prefect_url}/artifacts/filter", json=query).json()
     assert "Ingested rain: 1 month (2004-01)" in artifact["data"]
 

@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from eo_fill.config.operations import ScheduleConfig
+from eo_fill.pipeline.local_cluster import KEEP_FREED_MEMORY
 from tests import servers
 from tests import tiny_project as tiny
 
@@ -22,6 +23,18 @@ def test_compose_publishes_two_ports_and_only_on_loopback():
     ports = [port for service in services for port in service.get("ports", [])]
     assert ports == ["127.0.0.1:4200:4200", "127.0.0.1:8080:8080"]
     assert not any("network_mode" in service for service in services)
+
+
+def test_compose_has_cpu_and_gpu_workers_set_up_as_a_local_clusters_are():
+    cpu, gpu = (COMPOSE["services"][name] for name in ("dask-workers-cpu", "dask-worker-0"))
+    for service in (cpu, gpu):
+        assert service["environment"] == KEEP_FREED_MEMORY
+        assert {"--nthreads=1", "--memory-limit=0"} <= set(service["command"])
+        assert [volume["target"] for volume in service["volumes"]] == ["/project"]
+    assert set(cpu["command"]) ^ set(gpu["command"]) == {
+        "--nworkers=${CPU_WORKERS:-4}",
+        "--resources=GPU=1",
+    }
 
 
 def test_the_flow_workers_commands_deploy_a_monthly_run_that_works(flows, published, prefect_url):
@@ -45,18 +58,22 @@ def test_the_flow_workers_commands_deploy_a_monthly_run_that_works(flows, publis
 def test_the_slurm_script_runs_with_a_stand_in_for_srun(flows, published, tmp_path):
     tiny.deliver(published, "rain", "2004-01")
     srun = tmp_path / "srun"
-    srun.write_text('#!/bin/sh\nshift\nexec "$@"\n')
+    srun.write_text(f'#!/bin/sh\nenv >{tmp_path}/env\nshift 2\nCUDA_VISIBLE_DEVICES=99 exec "$@"\n')
     srun.chmod(0o755)
     path = [str(tmp_path), str(Path(servers.program("dask")).parent), os.environ["PATH"]]
-    job = {"SLURM_JOB_NUM_NODES": "1", "SLURM_NTASKS": "1", "HOME": str(tmp_path)}
+    job = {"SLURM_JOB_NUM_NODES": "1", "SLURM_NTASKS": "1", "SLURM_CPUS_PER_TASK": "2"}
     done = subprocess.run(
         ["bash", DEPLOY / "slurm.sbatch", "run", published],
-        env=os.environ | job | {"PATH": os.pathsep.join(path)},
+        env=os.environ | job | {"PATH": os.pathsep.join(path), "HOME": str(tmp_path)},
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stderr
     assert "Receive client connection" in done.stderr
+    assert done.stderr.count("Registered to") == 2
+    assert done.stderr.count("cannot run a kernel") == 1  # the one that was given GPU 99
+    variables = (tmp_path / "env").read_text().splitlines()
+    assert {f"{name}={value}" for name, value in KEEP_FREED_MEMORY.items()} <= set(variables)
     assert "tls://127.0.0.1:" in done.stderr
     assert "2004-01" in tiny.data_files(published)
     assert not list(tmp_path.glob(".eo-fill-job.*"))

@@ -11,6 +11,7 @@ import pytest
 from eo_fill.config.project import load_project
 from eo_fill.errors import EoFillError
 from eo_fill.months import month_range
+from eo_fill.pipeline import releasing
 from eo_fill.pipeline.status import project_status
 from tests import tiny_project as tiny
 
@@ -176,7 +177,7 @@ def test_a_lost_archive_is_not_published_as_a_gap(flows, published):
     with pytest.raises(EoFillError, match="eo-fill ingest"):
         flows.publish(published)
     (published.parent / "leaf" / "leaf_2002-01.nc").unlink()
-    with pytest.raises(EoFillError, match="lacks leaf for 2002-01, which is published as observed"):
+    with pytest.raises(EoFillError, match="would lose:\n  the observations of leaf for 2002-01"):
         flows.run(published)
     assert tiny.checksums(published.parent / "product") == before
 
@@ -239,7 +240,7 @@ def test_a_full_disk_is_named_whichever_library_trips_over_it(flows, published, 
         raise RuntimeError("NetCDF: HDF error")
 
     usage = shutil.disk_usage(published)._replace(free=4096)
-    monkeypatch.setattr(flows, "publish_task", fail)
+    monkeypatch.setattr(releasing, "fill_items", fail)
     with pytest.raises(RuntimeError):
         flows.run(published)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)

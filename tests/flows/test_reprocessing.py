@@ -7,7 +7,7 @@ import pytest
 import eo_fill
 from eo_fill.errors import EoFillError
 from eo_fill.months import month_range
-from eo_fill.pipeline import campaign
+from eo_fill.pipeline import stages
 from eo_fill.pipeline.versions import Scope
 from eo_fill_flows.commands.versions import parse_months
 from tests import tiny_project as tiny
@@ -80,11 +80,11 @@ def test_a_campaign_keeps_the_inputs_and_settings_that_it_started_with(
     reseed(published)
     reseed(undisturbed / published.name)
 
-    def stop(job, version):
+    def stop(*arguments):
         raise EoFillError("stopped before training")
 
     with monkeypatch.context() as patch, pytest.raises(EoFillError, match="stopped"):
-        patch.setattr(flows, "choose_models_task", stop)
+        patch.setattr(stages, "train", stop)
         flows.reprocess(published, "2")
     tiny.deliver(published, "leaf", "2001-05", change=lambda values: values + 5)
     flows.run(published)
@@ -104,7 +104,7 @@ def test_a_new_grid_gets_its_own_archive(flows, published):
     tiny.append(published, '[grid]\nsize = "8x4"')
     gone = published.parent / "leaf" / "leaf_2002-01.nc"
     gone.unlink()
-    with pytest.raises(EoFillError, match=r"layers.leaf: the source no longer has 2002-01"):
+    with pytest.raises(EoFillError, match="the observations of leaf for 2002-01"):
         flows.reprocess(published, "coarse")
     tiny.deliver(published, "leaf", "2002-01")
     flows.reprocess(published, "coarse")
@@ -138,7 +138,7 @@ def test_a_campaign_does_not_switch_past_a_failed_month(flows, published):
         flows.reprocess(published, "2", keep_model=True)
     assert current_version(published) == "1"
     flows.prune(published, 3, ["2"])
-    assert not (published.parent / campaign.own_archive("2")).exists()
+    assert not (published.parent / "archives/2.zarr").exists()
     assert not (published.parent / "models/versions/2").exists()
 
 

@@ -56,3 +56,4 @@ def test_drift_without_new_observations_is_reported_and_not_acted_on(flows, publ
     summary = flows.run(published)
     assert summary.trained is None
     assert any("rain has drifted" in note for note in summary.notes) == enabled
+    assert [warning.split(":")[0] for warning in summary.warnings] == ["the input rain has drifted"]

@@ -7,17 +7,21 @@ from itertools import pairwise
 
 import psutil
 import pytest
+import torch
 from distributed import Client
 
 from eo_fill.config.operations import ComputeConfig
 from eo_fill.config.project import load_project
 from eo_fill.errors import EoFillError
+from eo_fill.hypergraph import devices
 from eo_fill.hypergraph.link_training import train_link
 from eo_fill.hypergraph.steps import regress
 from eo_fill.pipeline import cluster as cluster_module
-from eo_fill.pipeline.cluster import open_cluster, resources_for
+from eo_fill.pipeline import tasks
+from eo_fill.pipeline.cluster import open_cluster
 from eo_fill.pipeline.job import Job
 from eo_fill.pipeline.local_cluster import KEEP_FREED_MEMORY, worker_options
+from eo_fill.pipeline.tasks import resources_for, results, submit
 from tests import servers
 from tests import tiny_project as tiny
 
@@ -121,6 +125,7 @@ def test_killing_a_gpu_worker_mid_run_costs_only_its_task(
 ):
     workers = [empty_cluster.add_worker("--resources", "GPU=1") for _ in range(2)]
     monkeypatch.setenv("EO_FILL_SCHEDULER", empty_cluster.address)
+    monkeypatch.setattr(cluster_module, "_cuda_fault", lambda: None)  # as if they had GPUs
     file = tiny.write_tiny_project(tmp_path / "disturbed")
 
     def busy(dask_worker):
@@ -155,3 +160,58 @@ def test_losing_the_scheduler_is_one_message(tmp_path):
     project = load_project(tiny.write_tiny_project(tmp_path, "[compute]\nworkers = 1"))
     with pytest.raises(EoFillError, match="The Dask cluster went away"), Job(project) as job:
         list(job.compute(kill_own_scheduler, [()]))
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "frozen"])
+def test_a_cluster_that_has_lost_its_workers_fails_the_run(
+    empty_cluster, tmp_path, monkeypatch, fate
+):
+    assert tasks.PATIENCE_SECONDS + 2 * tasks.POLL_SECONDS < 300
+    empty_cluster.add_worker()
+    with open_cluster(ComputeConfig(scheduler=empty_cluster.address), tmp_path) as cluster:
+        client, resources = cluster.client, cluster.resources
+        monkeypatch.setattr(tasks, "PATIENCE_SECONDS", 1.5)
+        monkeypatch.setattr(tasks, "POLL_SECONDS", 0.1)
+        # A task that is merely longer than that is waited for.
+        assert list(results(client, resources, [client.submit(time.sleep, 2)])) == [None]
+        doomed = client.submit(lambda: os.kill(os.getpid(), fate) or time.sleep(600))
+        with pytest.raises(EoFillError, match=r"has had no worker for 1.5 s"):
+            list(results(client, resources, [doomed]))
+
+
+def test_a_gpu_counts_only_if_it_runs_a_kernel_and_zero_means_none(empty_cluster, tmp_path):
+    empty_cluster.add_worker("--resources", "GPU=1", CUDA_VISIBLE_DEVICES="")
+    address = empty_cluster.address
+
+    def pretend():
+        torch.cuda.is_available = lambda: True
+
+    def pretend_it_works():
+        devices.cuda_fault = lambda: None
+
+    def work():
+        return devices.accelerated(devices.device)().type
+
+    def device_used(gpus):
+        with open_cluster(ComputeConfig(scheduler=address, gpus=gpus), tmp_path) as cluster:
+            return submit(cluster.client, cluster.resources, work, work).result(), cluster.notes
+
+    with Client(address, set_as_default=False) as client:
+        client.run(pretend)
+        device, (note,) = device_used(None)
+        assert device == "cpu" and "cannot run a kernel" in note
+        assert "has 0 GPUs that torch can use" in refusal(tmp_path, scheduler=address, gpus=1)
+        client.run(pretend_it_works)
+        assert [device_used(gpus) for gpus in (None, 0)] == [("cuda", []), ("cpu", [])]
+
+
+def test_a_library_that_cannot_load_is_reported_before_training(
+    flows, empty_cluster, tmp_path, monkeypatch
+):
+    (tmp_path / "xgboost.py").write_text("raise ValueError('libomp.dylib\\nwas not found')")
+    empty_cluster.add_worker(PYTHONPATH=str(tmp_path))
+    monkeypatch.setenv("EO_FILL_SCHEDULER", empty_cluster.address)
+    file = tiny.write_tiny_project(tmp_path / "project")
+    with pytest.raises(EoFillError, match=r"xgboost cannot be loaded \(libomp.dylib was not found"):
+        flows.run(file)
+    assert not (file.parent / "models").exists()

@@ -17,7 +17,7 @@ from eo_fill.hypergraph.manifest import (
 from eo_fill.hypergraph.results import Consistency, FilledMonth, Flag
 from eo_fill.months import month_range
 from eo_fill.product.assets import write_item
-from eo_fill.product.publishing import Draft, publish
+from eo_fill.product.publishing import Draft, build_release, commit
 from eo_fill.product.records import Cells, LayerSpec
 from eo_fill.product.store import Store
 
@@ -135,8 +135,10 @@ class Publisher:
         ]
         return Draft(spec, items, pending, model_folder(self.folder, spec, errors))
 
-    def publish(self, *drafts, version="1"):
-        return publish(self.store, self.config, version, drafts or [self.draft()], {"of": version})
+    def publish(self, *drafts, version="1", consent=None):
+        drafts, recipe = drafts or [self.draft()], {"of": version}
+        release = build_release(self.store, self.config, version, drafts, recipe)
+        return commit(self.store, release, consent)
 
     def files(self):
         paths = (path for path in self.root.rglob("*") if path.is_file())

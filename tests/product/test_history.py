@@ -7,8 +7,8 @@ import xarray as xr
 from eo_fill import open_layer
 from eo_fill.errors import EoFillError
 from eo_fill.product.comparison import compare
-from eo_fill.product.history import history, prune, rollback
-from eo_fill.product.releases import read_index, read_release
+from eo_fill.product.history import prune, rollback
+from eo_fill.product.releases import history, read_index, read_release
 from eo_fill.product.verification import verify_published
 from tests.product.synthetic import MONTHS, Publisher, cells, layer_spec
 

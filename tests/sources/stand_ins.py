@@ -80,6 +80,8 @@ class _Handler(BaseHTTPRequestHandler):
                 self.server.closing.wait()
             case "cut":
                 self.reply(200, body[: len(body) // 2], length=len(body))
+            case "headers":
+                self.reply(200, b"", length=len(body), ETag=str(hash(body)))
             case "cut at the source":
                 self.reply(200, body[: len(body) // 2])
             case "huge":

@@ -78,7 +78,7 @@ def test_the_shipped_neo_project_is_what_init_writes(tmp_path):
         text = text.replace(f"# {offered}", offered)
     (tmp_path / "neo.toml").write_text(text)
     layers = load_project(tmp_path / "neo.toml").layers
-    assert sum(len(layer.then) for layer in layers.values()) == 7
+    assert sum(len(layer.then) for layer in layers.values()) == 6
     assert layers["ndvi"].then[0].gibs == "MODIS_Terra_L3_NDVI_Monthly"
 
 

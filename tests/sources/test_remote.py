@@ -3,6 +3,7 @@
 import base64
 import logging
 import os
+import shutil
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -12,8 +13,10 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 from benchmarks.synthetic_neo import truth, write_map
+from eo_fill.archive import plan
 from eo_fill.months import month_range
-from eo_fill.sources import base, hosts
+from eo_fill.sources import base, hosts, wayback
+from eo_fill.sources.wayback import INDEX_INTERVAL, THROTTLED_SECONDS
 from tests.sources import stand_ins
 from tests.sources.stand_ins import serving
 from tests.sources.support import attempt, cube, ingested, refusal, snapshot
@@ -29,6 +32,25 @@ def true_map(month):
     values = truth("co", month, 12, 6)
     values[0] = np.nan
     return values
+
+
+@pytest.fixture(autouse=True)
+def hasty_archive(monkeypatch):
+    monkeypatch.setattr(wayback, "INDEX_INTERVAL", 0)
+    monkeypatch.setattr(wayback, "THROTTLED_SECONDS", 0)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Waits are noted, and take no time."""
+    clock = SimpleNamespace(now=0.0, waits=[])
+
+    def sleep(seconds):
+        clock.now += seconds
+        clock.waits.append(seconds)
+
+    monkeypatch.setattr(hosts, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=sleep))
+    return clock
 
 
 @pytest.fixture
@@ -109,8 +131,12 @@ def test_months_are_fetched_once_and_a_gap_is_absent(site, project, kind):
         outcome = ingested(project, **at.keys)
         before, asked = snapshot(project / "archive.zarr"), at.service.asked("2020-02")
         assert not ingested(project, **at.keys).report.changed
-        assert at.service.asked("2020-02") == asked
-    assert snapshot(project / "archive.zarr") == before
+        # GIBS alone lists no sign of a change, so its pictures are fetched and compared.
+        assert at.service.asked("2020-02") == asked + (kind == "gibs")
+    differing = {
+        path.name for path, _ in snapshot(project / "archive.zarr").items() ^ before.items()
+    }
+    assert differing == ({"ledger.json"} if kind == "gibs" else set())
     assert (outcome.months, outcome.archive.inventory("x").absent) == (MONTHS, ["2020-03"])
     assert outcome.archive.info("x").units == "ppbv"
     for month in MONTHS:
@@ -168,6 +194,7 @@ def test_a_server_that_never_finishes_is_left(site, project, fault, monkeypatch)
 def test_a_failed_listing_is_no_gap_and_loses_nothing(site, project, kind, fault):
     with remote(kind, site) as at:
         ingested(project, **at.keys)
+        shutil.rmtree(project / ".eo-fill", ignore_errors=True)
         at.service.faults[at.listing if kind != "mirror" else "/"] = [fault] * 99
         outcome = attempt(project, **at.keys)
     assert outcome.months == MONTHS
@@ -181,14 +208,23 @@ def test_a_listing_that_redirects_to_a_notice_is_named(site, project):
         assert "redirects to" in refusal(project, f"{service.url}/csv/MOP_CO_M", **QUICK)
 
 
-def test_requests_are_spaced_and_back_off(site, project, monkeypatch):
-    clock = SimpleNamespace(now=0.0, waits=[])
+def test_the_internet_archives_limits_are_kept_and_it_is_searched_once(
+    site, project, clock, monkeypatch
+):
+    monkeypatch.setattr(wayback, "INDEX_INTERVAL", INDEX_INTERVAL)
+    monkeypatch.setattr(wayback, "THROTTLED_SECONDS", THROTTLED_SECONDS)
+    with remote("wayback", site) as at:
+        at.service.faults["/cdx/"] = [429]
+        assert ingested(project, **at.keys).months == MONTHS
+        _, after_429, *between_searches = clock.waits[: at.service.asked("/cdx/")]
+        assert after_429 == pytest.approx(60)
+        assert len(between_searches) == 3 and min(between_searches) >= 60 / 30
+        at.service.requests.clear()
+        assert ingested(project, **at.keys).months == MONTHS
+        assert at.service.requests == []
 
-    def sleep(seconds):
-        clock.now += seconds
-        clock.waits.append(seconds)
 
-    monkeypatch.setattr(hosts, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=sleep))
+def test_requests_are_spaced_and_back_off(site, project, clock):
     with serving(stand_ins.mirror(site)) as service:
         service.faults["2020-02"] = [500, 500, ("wait", 30)]
         ingested(project, f"{service.url}/csv/MOP_CO_M/*-02.*")
@@ -300,3 +336,34 @@ def test_gibs_layers_that_are_not_monthly_are_refused(project, layer, cause):
     layers = {"Eight": ({}, "2020-01-01/2020-12-26/P8D"), "None": ({}, "")}
     with serving(stand_ins.gibs(layers)) as service:
         assert cause in refusal(project, service.url, gibs=layer, **QUICK)
+
+
+def test_a_file_that_grows_on_an_undated_listing_is_fetched_again(site, project):
+    def undated(path, query):
+        return b'<a href="t.nc">t.nc</a>' if path == "/" else (site / "t.nc").read_bytes()
+
+    with serving(undated) as service:
+        for steps, changed in ((2, ["2001-01", "2001-02"]), (3, ["2001-03"])):
+            cube(steps=steps).to_netcdf(site / "t.nc")
+            assert ingested(project, service.url, **QUICK).report.changed == {"x": changed}
+        # Only the headers are read while they are as before, so this body is never missed.
+        service.faults["t.nc"] = ["headers"]
+        assert not ingested(project, service.url, **QUICK).report.changed
+        assert not service.faults["t.nc"]
+
+
+def test_gibs_pictures_are_checked_in_turn_with_the_partly_blank_first(project, monkeypatch):
+    for budget in ("LATEST_CHECKED", "EMPTIEST_CHECKED", "OTHERS_CHECKED"):
+        monkeypatch.setattr(plan, budget, 1 if budget != "OTHERS_CHECKED" else 6)
+    maps = {month: true_map(month) for month in month_range("2020-01", "2021-02")}
+    maps["2020-02"][:, :8] = np.nan
+    answer = stand_ins.gibs({AIRS: (maps, "2020-01-01/2021-02-01/P1M", "ppbv", 0, 1.2)})
+    with serving(answer) as service:
+        keys = {"gibs": AIRS, "picture_size": "12x6", "grid": GRID, **QUICK}
+        ingested(project, service.url, **keys)
+        maps |= {month: true_map(month) + 2.4 for month in maps}
+        service.requests.clear()
+        first = ingested(project, service.url, **keys).report.changed["x"]
+        assert service.asked("GetMap") == 8 and {"2020-02", "2021-02"} <= set(first)
+        outcome = ingested(project, service.url, **keys)
+    np.testing.assert_allclose(outcome.cube(), list(maps.values()), atol=0.6001)

@@ -29,10 +29,16 @@ def project_flows(project_file: Path) -> Iterator[tuple[ModuleType, Path]]:
         yield flows, project.file
 
 
-def run(project: ProjectFile = DEFAULT_PROJECT) -> None:
+def run(
+    project: ProjectFile = DEFAULT_PROJECT,
+    take_over: Annotated[
+        bool,
+        typer.Option("--take-over", help="Continue a product that this project did not publish."),
+    ] = False,
+) -> None:
     """Do whatever is missing: ingest, train if there is no model, fill and publish."""
     with project_flows(project) as (flows, file):
-        flows.run(file)
+        flows.run(file, take_over=take_over)
 
 
 def ingest(project: ProjectFile = DEFAULT_PROJECT) -> None:
@@ -72,18 +78,14 @@ def serve(
     from slugify import slugify
 
     from eo_fill_flows import flows
-    from eo_fill_flows.server import check_configured_server
+    from eo_fill_flows.server import require_configured_server
 
     try:
         schedule = CronSchedule(cron=cron or loaded.schedule.cron, timezone="UTC")
     except ValueError as error:
         key = "--cron" if cron else f"{loaded.file}: `schedule.cron`"
         raise EoFillError(f'{key} is not a cron schedule. Write it as "0 6 10 * *".') from error
-    if not check_configured_server():
-        raise EoFillError(
-            "PREFECT_API_URL is not set, and a temporary server keeps no schedule. Run "
-            "`prefect server start`, then export PREFECT_API_URL=http://127.0.0.1:4200/api."
-        )
+    require_configured_server("keeps no schedule")
     flows.run.serve(
         # Two projects under one name would take over each other's schedule.
         name=slugify(name or f"{loaded.folder.name} {digest_of(str(loaded.file))[:6]}"),

@@ -4,10 +4,11 @@ from eo_fill_flows.commands.running import DEFAULT_PROJECT, ProjectFile
 
 
 def status(project: ProjectFile = DEFAULT_PROJECT) -> None:
-    """Show each layer's months: observed, filled, absent and failed."""
+    """Show each layer's months, inputs that have stopped or drifted, and the releases."""
     from eo_fill.config.project import load_project
+    from eo_fill.months import describe_months
     from eo_fill.pipeline.status import project_status
-    from eo_fill.pipeline.summary import describe_months
+    from eo_fill.pipeline.summary import describe_share
 
     report = project_status(load_project(project))
     for layer in report.layers:
@@ -15,6 +16,10 @@ def status(project: ProjectFile = DEFAULT_PROJECT) -> None:
         for state in ("observed", "filled", "absent", "failed"):
             months = getattr(layer, state)
             print(f"  {state:9}{len(months):4}  {describe_months(months, limit=None)}".rstrip())
+        if layer.filled_share is not None:
+            print(f"  {describe_share(layer.filled_share)}")
         for problem in layer.problems:
             print(f"  {problem}")
-    print("", *report.notes, sep="\n")
+    if report.releases:
+        print("", "Releases", *(f"  {release}" for release in report.releases), sep="\n")
+    print("", *(f"Warning: {warning}" for warning in report.warnings), *report.notes, sep="\n")

@@ -57,7 +57,7 @@ def rollback(
         str | None, typer.Option(help="A version or a release's id. By default, the last release.")
     ] = None,
 ) -> None:
-    """Make an earlier release current, with its model and settings. Deletes nothing."""
+    """Make an earlier release current, with its model, settings and maps. Deletes nothing."""
     with project_flows(project) as (flows, file):
         flows.rollback(file, to)
 
@@ -70,6 +70,6 @@ def prune(
         typer.Option(help="Also delete this old version or unfinished campaign. May be repeated."),
     ] = None,
 ) -> None:
-    """Delete old releases, and the models that only they used."""
+    """Delete old releases, and the models and superseded maps that only they used."""
     with project_flows(project) as (flows, file):
         flows.prune(file, keep, drop_version or [])

@@ -1,0 +1,38 @@
+"""A run's phases as Prefect tasks."""
+
+from collections.abc import Callable
+from typing import Any
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+from prefect.states import State
+
+from eo_fill.errors import TransientError
+from eo_fill.progress import Result
+
+RETRY_SECONDS = [10.0, 30.0]
+
+
+def _is_transient(task: object, run: object, state: State[Any]) -> bool:
+    return isinstance(state.data, TransientError)
+
+
+def run_as_task(name: str, work: Callable[[], Result], *tags: str) -> Result:
+    # A phase knows from the project's files what is left to do, so Prefect has nothing to cache.
+    @task(
+        name=name,
+        task_run_name=name,
+        tags=tags,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        retries=len(RETRY_SECONDS),
+        retry_delay_seconds=RETRY_SECONDS,
+        retry_condition_fn=_is_transient,
+    )
+    def phase() -> None:
+        # Kept from Prefect, which would search every item of a large result for futures.
+        outcome.append(work())
+
+    outcome: list[Result] = []
+    phase()
+    return outcome[0]
