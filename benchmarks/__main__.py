@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks import ingest, monthly, whole_job
 from benchmarks.measuring import hardware, row
 from benchmarks.whole_job import DEGREE, FULL, SHORT
-from eo_fill.pipeline.local_cluster import KEEP_FREED_MEMORY, visible_gpus
+from eo_fill.compute.local_cluster import KEEP_FREED_MEMORY, visible_gpus
 from eo_fill_flows import TELEMETRY_OFF
 
 PARTS = {

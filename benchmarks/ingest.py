@@ -12,10 +12,10 @@ import xarray_regrid  # noqa: F401 (it adds Dataset.regrid)
 
 from benchmarks.measuring import EO_FILL, compared, run, seconds
 from eo_fill.archive import Archive
-from eo_fill.archive.ingest import ingest
 from eo_fill.config.project import load_project
-from eo_fill.months import month_range, shift
-from eo_fill.sources.grid import Grid
+from eo_fill.core.grid import Grid
+from eo_fill.core.months import month_range, shift
+from eo_fill.ingest.ingestion import ingest
 
 SOURCE, TARGET = Grid.regular(3600, 1800), Grid.regular(1080, 540)
 NO_DATA = 99999

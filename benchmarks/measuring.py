@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from eo_fill.pipeline.local_cluster import visible_gpus
+from eo_fill.compute.local_cluster import visible_gpus
 
 EO_FILL = Path(sys.executable).with_name("eo-fill")
 SAMPLING_SECONDS = 0.5

@@ -11,7 +11,7 @@ from benchmarks.measuring import EO_FILL, command_seconds, compared, row, run, s
 from benchmarks.whole_job import Size
 from eo_fill import open_layer
 from eo_fill.archive import Archive
-from eo_fill.months import shift
+from eo_fill.core.months import shift
 
 NEW_MONTHS = 3
 LAYER = "aod"

@@ -13,16 +13,16 @@ from distributed import Client
 from scipy.ndimage import gaussian_filter
 
 from eo_fill.archive import Archive
-from eo_fill.archive.ingest import ingest
 from eo_fill.config.layers import GridConfig, LayerConfig
-from eo_fill.config.model import ModelConfig
-from eo_fill.hypergraph.filling import Filler
-from eo_fill.hypergraph.manifest import Roles
-from eo_fill.hypergraph.results import Flag
-from eo_fill.pipeline.training import train_model
-from eo_fill.progress import no_progress
-from eo_fill.record import Withholding
-from eo_fill.scoring.metrics import error_sums
+from eo_fill.config.tables import ModelConfig
+from eo_fill.core.cube import Withholding
+from eo_fill.core.metrics import error_sums
+from eo_fill.core.progress import no_progress
+from eo_fill.ingest.ingestion import ingest
+from eo_fill.model.fill.filled_month import Flag
+from eo_fill.model.fill.filler import Filler
+from eo_fill.model.manifest import Roles
+from eo_fill.training.train import train_model
 
 WITHHELD = 24
 INPUTS = ["high_cloud", "low_cloud", "surface_pressure", "surface_temperature"]

@@ -24,10 +24,10 @@ from rasterio import Affine
 from scipy.ndimage import gaussian_filter
 from scipy.special import ndtri
 
-from eo_fill.months import Month, month_range, ordinal
-from eo_fill.sources import neo_layers
-from eo_fill.sources.grid import Grid
-from eo_fill.sources.land import land
+from eo_fill.core.grid import Grid
+from eo_fill.core.months import Month, month_range, ordinal
+from eo_fill.sources.providers import neo_layers
+from eo_fill.sources.providers.land import land
 
 LAYERS = {layer.name: layer for layer in neo_layers.LAYERS}
 WEATHER_FIELDS = 3

@@ -10,10 +10,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from eo_fill.hypergraph import devices
-from eo_fill.hypergraph.learner import Learner, masked_loss
-from eo_fill.hypergraph.settings import PAPER
-from eo_fill.hypergraph.unet import UNet
+from eo_fill.config.presets import PAPER
+from eo_fill.model.networks import devices
+from eo_fill.model.networks.learner import Learner, masked_loss
+from eo_fill.model.networks.unet import UNet
 
 BATCH = 4, 1, 540, 1080
 ROUNDS = 5

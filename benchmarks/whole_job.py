@@ -11,18 +11,18 @@ from benchmarks import synthetic_neo
 from benchmarks.measuring import EO_FILL, Run, row, run
 from eo_fill import open_layer
 from eo_fill.archive import Archive
+from eo_fill.compute.cluster import open_cluster
+from eo_fill.config.presets import PAPER
 from eo_fill.config.project import load_project
-from eo_fill.hypergraph.link_training import Budget
-from eo_fill.hypergraph.normals import SeasonalSums
-from eo_fill.hypergraph.settings import PAPER
-from eo_fill.hypergraph.splits import plan_split
-from eo_fill.months import Month, month_range, ordinal
-from eo_fill.pipeline.cluster import open_cluster
-from eo_fill.pipeline.curriculum import Curriculum, layout_of
-from eo_fill.pipeline.stages import roles_of
-from eo_fill.pipeline.workshop import Workshop
-from eo_fill.progress import no_progress
-from eo_fill.scoring.metrics import error_sums, total
+from eo_fill.core.metrics import error_sums, total
+from eo_fill.core.months import Month, month_range, ordinal
+from eo_fill.core.progress import no_progress
+from eo_fill.model.data.climatology import SeasonalSums
+from eo_fill.operations.stages import roles_of
+from eo_fill.training.link_training import Budget
+from eo_fill.training.plan import Curriculum, layout_of
+from eo_fill.training.splits import plan_split
+from eo_fill.training.step_cache import Workshop
 
 ENDED = "lai", "co"
 RECOVERED = 0.8

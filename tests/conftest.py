@@ -79,7 +79,7 @@ def cluster(dask_cluster, monkeypatch):
 @pytest.fixture
 def no_training(cluster, published_template, monkeypatch):
     """The tiny project's first model stands in for any other, where its skill is no matter."""
-    from eo_fill.pipeline import stages
+    from eo_fill.operations import stages
 
     (manifest,) = published_template.parent.glob("models/*/manifest.json")
 

@@ -24,9 +24,9 @@ from pathlib import Path
 
 import psutil
 
-from eo_fill.product.releases import current_release
-from eo_fill.product.store import Store
-from eo_fill.product.verification import verify
+from eo_fill.product.read.releases import current_release
+from eo_fill.product.read.store import Store
+from eo_fill.product.read.verification import verify
 from tests import servers
 from tests import tiny_project as tiny
 

@@ -1,9 +1,9 @@
 """The operations behind the flows, called directly: for tests of rules and not of Prefect."""
 
 from eo_fill.config.project import load_project
-from eo_fill.pipeline import campaign, runs, upkeep
-from eo_fill.pipeline.job import Job
-from eo_fill.pipeline.versions import Scope
+from eo_fill.operations import campaign, runs, upkeep
+from eo_fill.operations.job import Job
+from eo_fill.operations.versions import Scope
 
 
 def _perform(operation, file, *arguments, **options):

@@ -8,8 +8,8 @@ import torch
 from distributed import Client
 from scipy.ndimage import gaussian_filter
 
-from eo_fill.hypergraph.manifest import Roles
-from eo_fill.months import month_range
+from eo_fill.core.months import month_range
+from eo_fill.model.manifest import Roles
 
 MONTHS = month_range("2001-01", "2006-12")
 SHAPE = (10, 14)

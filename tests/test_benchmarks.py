@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks import synthetic_neo
 from benchmarks.measuring import run
-from eo_fill.months import month_range
+from eo_fill.core.months import month_range
 
 
 def test_the_twelve_inputs_exist_together_when_neos_do():

@@ -5,8 +5,8 @@ import re
 import pytest
 from typer.testing import CliRunner
 
+from eo_fill.core.errors import EoFillError
 from eo_fill.demo import write_project
-from eo_fill.errors import EoFillError
 from eo_fill_flows.cli import app
 
 

@@ -7,7 +7,7 @@ import pystac
 import xarray as xr
 
 from eo_fill import open_layer
-from eo_fill.months import month_range, ordinal
+from eo_fill.core.months import month_range, ordinal
 
 FIRST, LAST = "2001-01", "2003-12"
 ENDS = {"rain": LAST, "leaf": "2003-08"}

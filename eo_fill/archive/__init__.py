@@ -2,6 +2,6 @@
 
 from eo_fill.archive.archive import Archive, Inventory, Origin
 from eo_fill.archive.ledger import LayerInfo
-from eo_fill.sources.grid import Grid
+from eo_fill.core.grid import Grid
 
 __all__ = ["Archive", "Grid", "Inventory", "LayerInfo", "Origin"]

@@ -8,9 +8,9 @@ import numpy as np
 
 from eo_fill.archive.chunks import Chunks
 from eo_fill.archive.ledger import LayerInfo, LayerLedger, Problem, load_ledger
-from eo_fill.errors import EoFillError
-from eo_fill.months import Month, is_over, span
-from eo_fill.sources.grid import Grid
+from eo_fill.core.errors import EoFillError
+from eo_fill.core.grid import Grid
+from eo_fill.core.months import Month, is_over, span
 
 
 @dataclass(frozen=True)

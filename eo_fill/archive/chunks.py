@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from eo_fill.archive.ledger import FOLDER
-from eo_fill.files import replacing
-from eo_fill.months import Month, ordinal
+from eo_fill.core.files import replacing
+from eo_fill.core.months import Month, ordinal
 
 ZSTD_LEVEL = 1
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from eo_fill.archive.migration import from_format_1
-from eo_fill.errors import EoFillError
-from eo_fill.files import digest_of
-from eo_fill.months import Month, span
-from eo_fill.sources.grid import Grid
+from eo_fill.archive.old_ledgers import from_format_1
+from eo_fill.core.errors import EoFillError
+from eo_fill.core.files import digest_of
+from eo_fill.core.grid import Grid
+from eo_fill.core.months import Month, span
 
 FORMAT = 2
 FOLDER = "_ledger"

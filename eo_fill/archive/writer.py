@@ -17,9 +17,9 @@ from eo_fill.archive.ledger import (
     dismissal,
     ledger_path,
 )
-from eo_fill.errors import EoFillError
-from eo_fill.files import digest_of, update_file
-from eo_fill.months import Month
+from eo_fill.core.errors import EoFillError
+from eo_fill.core.files import digest_of, update_file
+from eo_fill.core.months import Month
 
 
 @contextmanager
@@ -147,7 +147,7 @@ class Writer:
         if marker.exists() and marker.read_text() == key:
             return
         # Importing Zarr takes longer than a whole run with nothing new.
-        from eo_fill.archive.layout import layout
+        from eo_fill.archive.zarr_layout import layout
 
         marker.unlink(missing_ok=True)
         attributes = {

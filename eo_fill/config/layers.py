@@ -5,11 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
-from eo_fill.config.base import Table
-from eo_fill.months import Month, month_range
-
-MAX_MAP_CELLS = 64_000_000
-"""Ten times NEO's 3600x1800, and room for 4 km global products."""
+from eo_fill.config.tables import Table
+from eo_fill.core.grid import MAX_MAP_CELLS
+from eo_fill.core.months import Month, month_range
 
 _COORDINATES = {"time", "lat", "lon", "crs", "bnds", "source", "adjusted"}
 _DEVICES = re.compile(r"con|prn|aux|nul|com\d|lpt\d")

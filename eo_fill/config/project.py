@@ -9,12 +9,16 @@ from typing import Any, Self, get_args, get_origin
 from pydantic import BaseModel, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from eo_fill.config.base import Table
 from eo_fill.config.layers import GridConfig, Layers
-from eo_fill.config.model import ModelConfig
-from eo_fill.config.operations import ComputeConfig, RetrainConfig, ScheduleConfig
-from eo_fill.config.product import ProductConfig
-from eo_fill.errors import EoFillError
+from eo_fill.config.tables import (
+    ComputeConfig,
+    ModelConfig,
+    ProductConfig,
+    RetrainConfig,
+    ScheduleConfig,
+    Table,
+)
+from eo_fill.core.errors import EoFillError
 
 MAX_BYTES = 1_000_000
 MAX_PROBLEMS_SHOWN = 5

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from eo_fill import open_layer
-from eo_fill.errors import EoFillError
-from eo_fill.files import NETCDF_LOCK, replacing
-from eo_fill.scoring.metrics import error_sums
+from eo_fill.core.errors import EoFillError
+from eo_fill.core.files import NETCDF_LOCK, replacing
+from eo_fill.core.metrics import error_sums
+from eo_fill.product.read.reader import open_layer
 
 SAMPLE = Path(__file__).with_name("expo.nc")
 PROJECT = Path(__file__).with_name("project.toml")

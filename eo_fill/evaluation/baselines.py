@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eo_fill.hypergraph import trees
-from eo_fill.hypergraph.arrays import to_half
-from eo_fill.hypergraph.graph import Graph
-from eo_fill.hypergraph.parts import Part
-from eo_fill.hypergraph.patches import Patch
-from eo_fill.hypergraph.ridge import Ridge
-from eo_fill.hypergraph.steps import TREE_CELLS
+from eo_fill.model.artifacts import Part
+from eo_fill.model.data.arrays import to_half
+from eo_fill.model.data.patches import Patch
+from eo_fill.model.predictors import Graph
+from eo_fill.model.regression import trees
+from eo_fill.model.regression.ridge import Ridge
+from eo_fill.training.steps import TREE_CELLS
 
 RIDGE_PENALTY = 20
 CHUNK_CELLS = 512

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from eo_fill.hypergraph.arrays import to_half
-from eo_fill.hypergraph.devices import accelerated
-from eo_fill.hypergraph.filling import Filler
-from eo_fill.hypergraph.graph import Graph
-from eo_fill.hypergraph.layers import OutputLayer
-from eo_fill.hypergraph.parts import Part
-from eo_fill.hypergraph.topology import output_of
-from eo_fill.months import from_ordinal
-from eo_fill.record import Record
-from eo_fill.scoring.metrics import error_sums, temporal_variance
+from eo_fill.core.cube import Record
+from eo_fill.core.metrics import error_sums, temporal_variance
+from eo_fill.core.months import from_ordinal
+from eo_fill.model.artifacts import Part
+from eo_fill.model.data.arrays import to_half
+from eo_fill.model.data.scaled_layers import OutputLayer
+from eo_fill.model.fill.filler import Filler
+from eo_fill.model.networks.devices import accelerated
+from eo_fill.model.predictors import Graph
+from eo_fill.model.topology import output_of
 
 
 def fill_months(

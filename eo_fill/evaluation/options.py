@@ -6,12 +6,12 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel, Field, ValidationError
 
-from eo_fill.errors import EoFillError
-from eo_fill.hypergraph.manifest import Roles
-from eo_fill.hypergraph.settings import EnsembleKind
-from eo_fill.hypergraph.splits import FEWEST_LABELLED
-from eo_fill.months import Month, shift, span
-from eo_fill.record import Record
+from eo_fill.config.presets import EnsembleKind
+from eo_fill.core.cube import Record
+from eo_fill.core.errors import EoFillError
+from eo_fill.core.months import Month, shift, span
+from eo_fill.model.manifest import Roles
+from eo_fill.training.splits import FEWEST_LABELLED
 
 Comparison = Literal["ensembles", "iterations", "mte", "published"]
 MILLIONS = {"k": 0.001, "m": 1}

@@ -7,10 +7,10 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.ticker import MaxNLocator
 
+from eo_fill.core.metrics import rpi
+from eo_fill.core.months import ordinal
 from eo_fill.evaluation.results import Json
-from eo_fill.months import ordinal
-from eo_fill.product.page import chart, embed_figure, render
-from eo_fill.scoring.metrics import rpi
+from eo_fill.product.report.page import chart, embed_figure, render
 
 TEMPLATE = Path(__file__).with_name("templates") / "evaluation.html"
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from eo_fill.hypergraph.parts import Part
-from eo_fill.months import from_ordinal
-from eo_fill.scoring.metrics import ErrorSums, arpi, rpi, skill_interval, total
+from eo_fill.core.metrics import ErrorSums, arpi, rpi, skill_interval, total
+from eo_fill.core.months import from_ordinal
+from eo_fill.model.artifacts import Part
 
 FORMAT_VERSION = 1
 Json = dict[str, Any]

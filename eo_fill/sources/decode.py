@@ -8,16 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from eo_fill.config.layers import SourceConfig
-from eo_fill.errors import EoFillError
-from eo_fill.months import Month
-from eo_fill.sources import neo_layers, units
-from eo_fill.sources.base import refuse_html
-from eo_fill.sources.grid import Grid
-from eo_fill.sources.known import KnownLayer, known_layer
-from eo_fill.sources.land import land
+from eo_fill.core import units
+from eo_fill.core.errors import EoFillError
+from eo_fill.core.grid import Grid
+from eo_fill.core.months import Month
+from eo_fill.sources.formats.raw import NEO_NODATA, Declared, RawMap, Request
 from eo_fill.sources.names import format_of, neo_name
 from eo_fill.sources.plausibility import check_range, undeclared_fill
-from eo_fill.sources.raw import NEO_NODATA, Declared, RawMap, Request
+from eo_fill.sources.protocol import refuse_html
+from eo_fill.sources.providers import neo_layers
+from eo_fill.sources.providers.known import KnownLayer, known_layer
+from eo_fill.sources.providers.land import land
 
 Reader = Callable[[Path, Request], Iterator[RawMap]]
 
@@ -83,15 +84,15 @@ def _reader_for(path: Path, name: str) -> Reader:
     # Each format's libraries take a while to import, and few projects need them all.
     match "zarr" if path.is_dir() else format_of(name):
         case "netcdf" | "zarr":
-            from eo_fill.sources.cf import read as read_cf
+            from eo_fill.sources.formats.netcdf import read as read_cf
 
             return read_cf
         case "geotiff" | "png" as kind:
-            from eo_fill.sources.images import read_geotiff, read_png
+            from eo_fill.sources.formats.images import read_geotiff, read_png
 
             return read_geotiff if kind == "geotiff" else read_png
         case "csv":
-            from eo_fill.sources.csv_grid import read as read_csv
+            from eo_fill.sources.formats.csv_grid import read as read_csv
 
             return read_csv
     raise EoFillError(

@@ -6,8 +6,8 @@ from datetime import date, timedelta
 from functools import lru_cache
 from typing import Literal
 
-from eo_fill.months import Month
-from eo_fill.sources import neo_layers
+from eo_fill.core.months import Month
+from eo_fill.sources.providers import neo_layers
 
 Format = Literal["netcdf", "zarr", "geotiff", "png", "csv"]
 

@@ -5,7 +5,7 @@ from math import inf
 
 import numpy as np
 
-from eo_fill.errors import EoFillError
+from eo_fill.core.errors import EoFillError
 
 _INTEGER_LIMITS = {-128, 255, -32768, -32767, 32767, 65535, -(2**31), 1 - 2**31, 2**31 - 1}
 _COMMON_SHARE = 0.01

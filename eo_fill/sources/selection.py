@@ -4,12 +4,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from eo_fill.config.layers import SourceConfig
-from eo_fill.errors import EoFillError
-from eo_fill.months import Month, month_range
-from eo_fill.sources import neo_layers
-from eo_fill.sources.base import File
+from eo_fill.core.errors import EoFillError
+from eo_fill.core.months import Month, month_range
+from eo_fill.sources.formats.raw import not_monthly
 from eo_fill.sources.names import NeoName, format_of, name_dates, neo_name, without_dates
-from eo_fill.sources.raw import not_monthly
+from eo_fill.sources.protocol import File
+from eo_fill.sources.providers import neo_layers
 
 
 class NothingOffered(EoFillError):

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from eo_fill.errors import EoFillError
+from eo_fill.core.errors import EoFillError
 from eo_fill_flows.commands import (
     alert,
     demo,

@@ -9,7 +9,7 @@ from datetime import timedelta
 from rich import progress as bars
 from rich.console import Console
 
-from eo_fill.progress import Progress
+from eo_fill.core.progress import Progress
 
 SECONDS_BETWEEN_LINES = 30
 

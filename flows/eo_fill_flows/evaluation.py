@@ -7,10 +7,10 @@ from prefect import flow
 
 from eo_fill.archive import Archive
 from eo_fill.evaluation.options import Options
-from eo_fill.pipeline import stages
-from eo_fill.pipeline.job import Job
-from eo_fill.pipeline.snapshots import link_copy
-from eo_fill.pipeline.summary import Summary
+from eo_fill.operations import stages
+from eo_fill.operations.job import Job
+from eo_fill.operations.snapshots import link_copy
+from eo_fill.operations.summary import Summary
 from eo_fill_flows.jobs import flow_job
 
 
@@ -22,9 +22,9 @@ def compare(job: Job, archive_path: Path, options: Options) -> None:
     plan_periods(archive, roles, options.split)  # a faulty split fails before a cluster starts
     cluster = job.cluster()
     cluster.check_libraries()
-    from eo_fill.pipeline import evaluation
+    from eo_fill.evaluation import evaluate
 
-    results = evaluation.evaluate(
+    results = evaluate.evaluate(
         archive,
         roles,
         project.model,
@@ -41,8 +41,8 @@ def compare(job: Job, archive_path: Path, options: Options) -> None:
     )
     job.summary.notes += [
         f"ARPI over the best supervised edge: {', '.join(figures)}",
-        f"Results: {folder / evaluation.RESULTS_NAME}",
-        f"Report: {folder / evaluation.REPORT_NAME}",
+        f"Results: {folder / evaluate.RESULTS_NAME}",
+        f"Report: {folder / evaluate.REPORT_NAME}",
     ]
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from prefect import flow
 
-from eo_fill.pipeline import campaign, runs, upkeep
-from eo_fill.pipeline.summary import Summary
-from eo_fill.pipeline.versions import Scope
+from eo_fill.operations import campaign, runs, upkeep
+from eo_fill.operations.summary import Summary
+from eo_fill.operations.versions import Scope
 from eo_fill_flows.jobs import flow_job
 
 

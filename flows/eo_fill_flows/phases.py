@@ -7,8 +7,8 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.states import State
 
-from eo_fill.errors import TransientError
-from eo_fill.progress import Result
+from eo_fill.core.errors import TransientError
+from eo_fill.core.progress import Result
 
 RETRY_SECONDS = [10.0, 30.0]
 

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from eo_fill.errors import EoFillError
-from eo_fill.pipeline.companion import companion
+from eo_fill.compute.child_process import companion
+from eo_fill.core.errors import EoFillError
 
 
 def quieten_libraries() -> None:

@@ -11,7 +11,7 @@ import socket
 
 from filelock import FileLock
 
-from eo_fill.pipeline.companion import announcer, wait_for_run_to_end
+from eo_fill.compute.child_process import announcer, wait_for_run_to_end
 
 
 async def main() -> None:

@@ -12,12 +12,13 @@ import xarray as xr
 from pydantic import TypeAdapter, ValidationError
 
 from benchmarks import synthetic_neo
-from eo_fill.archive import Archive, plan
-from eo_fill.archive.ingest import ingest
+from eo_fill.archive import Archive
 from eo_fill.archive.ledger import FORMAT
 from eo_fill.config.layers import GridConfig, LayerConfig, Layers
 from eo_fill.config.project import load_project
-from eo_fill.errors import EoFillError
+from eo_fill.core.errors import EoFillError
+from eo_fill.ingest import read_plan
+from eo_fill.ingest.ingestion import ingest
 from eo_fill.sources import decode
 from tests.sources.support import attempt, cube, ingested, refusal, snapshot
 
@@ -61,7 +62,7 @@ def test_all_19_synthetic_layers_are_stored_as_they_were_made(tmp_path):
 def test_a_run_with_nothing_new_changes_no_byte_and_imports_no_decoder(folder):
     before = snapshot(folder / "archive.zarr")
     script = (
-        "import sys, pathlib; from eo_fill.archive.ingest import ingest, GridConfig, LayerConfig;"
+        "import sys, pathlib; from eo_fill.ingest.ingestion import ingest, GridConfig, LayerConfig;"
         "here = pathlib.Path(); layers = {'x': LayerConfig(role='output', source='data')};"
         "report = ingest(GridConfig(), layers, here, here / 'archive.zarr');"
         "print(report.changed, report.failures, sys.modules.keys() & "
@@ -84,7 +85,7 @@ def test_only_new_or_changed_files_are_decoded(folder, decoded):
 
 
 def test_a_new_decoder_reads_everything_again(folder, decoded, monkeypatch):
-    monkeypatch.setattr(plan, "DECODER_VERSION", plan.DECODER_VERSION + 1)
+    monkeypatch.setattr(read_plan, "DECODER_VERSION", read_plan.DECODER_VERSION + 1)
     ingested(folder, "data")
     assert decoded == ["a.nc"]
 

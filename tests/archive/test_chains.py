@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 from benchmarks.synthetic_neo import truth, write_map
-from eo_fill.months import month_range
+from eo_fill.core.months import month_range
 from tests.sources import stand_ins
 from tests.sources.support import attempt, cube, ingested, refusal, snapshot
 

@@ -9,9 +9,9 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from eo_fill import months
-from eo_fill.archive.screening import replacement_fault
-from eo_fill.months import month_range
+from eo_fill.core import months
+from eo_fill.core.months import month_range
+from eo_fill.ingest.screening import replacement_fault
 from tests.sources.support import attempt, cube, ingested
 
 FIELD = cube(steps=24)

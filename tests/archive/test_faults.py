@@ -13,8 +13,9 @@ import pytest
 import xarray as xr
 
 from benchmarks.synthetic_neo import truth, write_map
-from eo_fill.archive import Archive, update
-from eo_fill.errors import EoFillError
+from eo_fill.archive import Archive
+from eo_fill.core.errors import EoFillError
+from eo_fill.ingest import source_update
 from tests.sources.support import ingested, snapshot
 
 OLD = {month: truth("co", month, 8, 4) for month in ("2020-03", "2020-04", "2020-05")}
@@ -25,7 +26,7 @@ NEW = {month: values for month, values in (OLD | ARRIVING).items() if month != S
 
 KILLED = """
 import itertools, os, pathlib, signal, sys
-from eo_fill.archive.ingest import ingest, GridConfig, LayerConfig
+from eo_fill.ingest.ingestion import ingest, GridConfig, LayerConfig
 renames, replace = itertools.count(), os.replace
 def fatal(*paths):
     if next(renames) == int(sys.argv[1]):
@@ -74,7 +75,7 @@ def is_old_or_new(month, values):
 
 @pytest.mark.parametrize("checkpoint_seconds", [10, -1], ids=["one commit", "a commit a file"])
 def test_a_disk_that_fills_at_any_write(before, tmp_path, monkeypatch, checkpoint_seconds):
-    monkeypatch.setattr(update, "_CHECKPOINT_SECONDS", checkpoint_seconds)
+    monkeypatch.setattr(source_update, "_CHECKPOINT_SECONDS", checkpoint_seconds)
     replace = os.replace
     for allowed in itertools.count():
         folder, renames = shutil.copytree(before, tmp_path / str(allowed)), itertools.count()

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from benchmarks.synthetic_neo import truth, write_map
-from eo_fill import months
 from eo_fill.archive import Archive
-from eo_fill.archive.history import mark_release, prune_archive, restore_release
-from eo_fill.archive.ingest import ingest
 from eo_fill.archive.ledger import ledger_path
+from eo_fill.archive.release_marks import mark_release, prune_archive, restore_release
 from eo_fill.config.layers import GridConfig, LayerConfig
+from eo_fill.core import months
+from eo_fill.ingest.ingestion import ingest
 from tests.sources.support import cube, ingested
 
 FIELD = cube()

@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
-from eo_fill.config.model import ModelConfig
-from eo_fill.errors import EoFillError
+from eo_fill.config.tables import ModelConfig
+from eo_fill.core.errors import EoFillError
+from eo_fill.evaluation.evaluate import evaluate, network_of_size
 from eo_fill.evaluation.options import parse_options, plan_periods
-from eo_fill.pipeline.evaluation import evaluate, network_of_size
 from tests.synthetic_record import MONTHS, MemoryRecord, one_worker, roles_of, synthetic_layers
 from tests.tiny_project import checksums
 

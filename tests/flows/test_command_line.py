@@ -8,9 +8,9 @@ import psutil
 import pytest
 
 from eo_fill.config.project import load_project
-from eo_fill.pipeline.job import Job
-from eo_fill.product.releases import history
-from eo_fill.product.store import Store
+from eo_fill.operations.job import Job
+from eo_fill.product.read.releases import history
+from eo_fill.product.read.store import Store
 from tests import servers
 from tests import tiny_project as tiny
 from tests.servers import eo_fill

@@ -9,8 +9,8 @@ import httpx
 import pytest
 import yaml
 
-from eo_fill.config.operations import ScheduleConfig
-from eo_fill.pipeline.local_cluster import KEEP_FREED_MEMORY
+from eo_fill.compute.local_cluster import KEEP_FREED_MEMORY
+from eo_fill.config.tables import ScheduleConfig
 from tests import servers
 from tests import tiny_project as tiny
 

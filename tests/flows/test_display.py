@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from eo_fill.months import describe_months, from_ordinal, month_range
+from eo_fill.core.months import describe_months, from_ordinal, month_range
 from eo_fill_flows.display import ProgressLines, show_progress
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from eo_fill.config.project import load_project
-from eo_fill.errors import EoFillError
-from eo_fill.months import month_range
-from eo_fill.pipeline import releasing
-from eo_fill.pipeline.status import project_status
+from eo_fill.core.errors import EoFillError
+from eo_fill.core.months import month_range
+from eo_fill.operations import releasing
+from eo_fill.operations.status import project_status
 from tests import tiny_project as tiny
 
 

@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 
 from benchmarks import synthetic_neo
-from eo_fill.hypergraph.manifest import Manifest
-from eo_fill.months import month_range
+from eo_fill.core.months import month_range
+from eo_fill.model.manifest import Manifest
 from tests import tiny_project as tiny
 
 WIDTH, HEIGHT, FIRST, LAST = 24, 12, "2015-01", "2018-02"

@@ -9,8 +9,8 @@ import httpx
 import pytest
 from typer.testing import CliRunner
 
-from eo_fill.errors import EoFillError
-from eo_fill.sources import hosts
+from eo_fill.core.errors import EoFillError
+from eo_fill.sources.transports import http
 from eo_fill_flows import phases
 from eo_fill_flows.cli import app
 from tests import servers
@@ -76,7 +76,7 @@ def test_a_passing_fault_is_retried_and_a_lasting_one_fails_its_layers_task(
     (tmp_path / "leaf/leaf_2003-09.nc").write_text("<html>")
     with stand_ins.serving(stand_ins.mirror(tmp_path)) as service:
         tiny.edit(file, 'source = "rain"', f'source = "{service.url}/rain/"\nrequest_interval = 0')
-        service.faults["2002-02"] = [503] * hosts.ATTEMPTS
+        service.faults["2002-02"] = [503] * http.ATTEMPTS
         with pytest.raises(EoFillError, match=r"^layers.leaf: leaf/leaf_2003-09.nc[^\n]*$"):
             flows.ingest(file)
     tasks = Run(prefect_url, file).tasks("Ingest leaf")

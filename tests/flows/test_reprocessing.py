@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import eo_fill
-from eo_fill.errors import EoFillError
-from eo_fill.months import month_range
-from eo_fill.pipeline import stages
-from eo_fill.pipeline.versions import Scope
+from eo_fill.core.errors import EoFillError
+from eo_fill.core.months import month_range
+from eo_fill.operations import stages
+from eo_fill.operations.versions import Scope
 from eo_fill_flows.commands.versions import parse_months
 from tests import tiny_project as tiny
 

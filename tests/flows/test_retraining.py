@@ -1,7 +1,7 @@
 import pytest
 
-from eo_fill.hypergraph.manifest import Manifest
-from eo_fill.months import month_range
+from eo_fill.core.months import month_range
+from eo_fill.model.manifest import Manifest
 from tests import tiny_project as tiny
 
 TRIAL = month_range("2005-07", "2006-06")

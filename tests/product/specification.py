@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pydantic import ConfigDict, create_model
 
-from eo_fill.hypergraph.manifest import Validation
-from eo_fill.product.records import Index, Quality, Release
+from eo_fill.model.manifest import Validation
+from eo_fill.product.spec.records import Index, Quality, Release
 from tests.product.synthetic import Publisher
 
 FOLDER = Path(__file__).parents[2] / "catalog"

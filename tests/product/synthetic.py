@@ -6,20 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from eo_fill.config.product import ProductConfig
-from eo_fill.hypergraph.manifest import (
-    AgeError,
-    LayerModel,
-    PathWeight,
-    Validation,
-    validation_folder,
-)
-from eo_fill.hypergraph.results import Consistency, FilledMonth, Flag
-from eo_fill.months import month_range
-from eo_fill.product.assets import write_item
-from eo_fill.product.publishing import Draft, build_release, commit
-from eo_fill.product.records import Cells, LayerSpec
-from eo_fill.product.store import Store
+from eo_fill.config.tables import ProductConfig
+from eo_fill.core.months import month_range
+from eo_fill.model.fill.filled_month import Consistency, FilledMonth, Flag
+from eo_fill.model.manifest import AgeError, LayerModel, PathWeight, Validation, validation_folder
+from eo_fill.product.read.store import Store
+from eo_fill.product.spec.records import Cells, LayerSpec
+from eo_fill.product.write.assets import write_item
+from eo_fill.product.write.publishing import Draft, build_release, commit
 
 MONTHS = month_range("2016-11", "2017-02")
 """Observed, observed with a hole, filled, filled."""

@@ -14,10 +14,10 @@ from PIL import Image
 from pystac.validation import JsonSchemaSTACValidator
 
 from eo_fill import open_layer
-from eo_fill.config.product import ProductConfig
-from eo_fill.product.assets import write_item
-from eo_fill.product.export import write_maps
-from eo_fill.product.records import Cells
+from eo_fill.config.tables import ProductConfig
+from eo_fill.product.read.export import write_maps
+from eo_fill.product.spec.records import Cells
+from eo_fill.product.write.assets import write_item
 from tests.product.synthetic import MONTHS, cells, filled_month, layer_spec
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:compliance_checker")

@@ -10,9 +10,9 @@ from scipy.ndimage import gaussian_filter
 from typer.testing import CliRunner
 
 from eo_fill import open_layer
-from eo_fill.errors import EoFillError
-from eo_fill.product.reader import find_layer
-from eo_fill.product.series import region_series
+from eo_fill.core.errors import EoFillError
+from eo_fill.product.read.reader import find_layer
+from eo_fill.product.read.series import region_series
 from eo_fill_flows.commands import downstream
 from tests.product.synthetic import MONTHS, cells, layer_spec
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from eo_fill.archive import Origin
-from eo_fill.errors import EoFillError
-from eo_fill.hypergraph.results import Flag
-from eo_fill.product.assets import write_item
-from eo_fill.product.gate import Consent
-from eo_fill.product.releases import read_release
+from eo_fill.core.errors import EoFillError
+from eo_fill.model.fill.filled_month import Flag
+from eo_fill.product.read.releases import read_release
+from eo_fill.product.write.assets import write_item
+from eo_fill.product.write.gate import Consent
 from tests.product.synthetic import CONSISTENCY, Publisher, cells, filled_month, layer_spec
 
 MONTH, SOURCE = "2016-11", Origin("lai.nc", "", False)

@@ -5,11 +5,11 @@ import pytest
 import xarray as xr
 
 from eo_fill import open_layer
-from eo_fill.errors import EoFillError
-from eo_fill.product.comparison import compare
-from eo_fill.product.history import prune, rollback
-from eo_fill.product.releases import history, read_index, read_release
-from eo_fill.product.verification import verify_published
+from eo_fill.core.errors import EoFillError
+from eo_fill.product.read.comparison import compare
+from eo_fill.product.read.releases import history, read_index, read_release
+from eo_fill.product.read.verification import verify_published
+from eo_fill.product.write.history import prune, rollback
 from tests.product.synthetic import MONTHS, Publisher, cells, layer_spec
 
 

@@ -8,19 +8,19 @@ import pytest
 
 from eo_fill import open_layer
 from eo_fill.archive import Origin
-from eo_fill.errors import EoFillError
-from eo_fill.product.assets import write_item
-from eo_fill.product.publishing import build_release, commit
-from eo_fill.product.records import item_key
-from eo_fill.product.releases import (
+from eo_fill.core.errors import EoFillError
+from eo_fill.product.read.releases import (
     current_release,
     has_its_documents,
     intact_items,
     read_release,
     refresh,
 )
-from eo_fill.product.store import Store
-from eo_fill.product.verification import verify_published
+from eo_fill.product.read.store import Store
+from eo_fill.product.read.verification import verify_published
+from eo_fill.product.spec.records import item_key
+from eo_fill.product.write.assets import write_item
+from eo_fill.product.write.publishing import build_release, commit
 from tests.product.synthetic import MONTHS, cells, filled_month, layer_spec
 
 LONGER = [*MONTHS, "2017-03"]

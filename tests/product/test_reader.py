@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eo_fill import open_layer
-from eo_fill.errors import EoFillError
-from eo_fill.product.store import Store
+from eo_fill.core.errors import EoFillError
+from eo_fill.product.read.store import Store
 from tests.product.synthetic import MONTHS, Publisher, cells, layer_spec
 
 NAMES = ["lai", "lai_flag", "lai_lower", "lai_upper"]

@@ -12,11 +12,11 @@ import xarray as xr
 from moto.server import ThreadedMotoServer
 
 from eo_fill import open_layer
-from eo_fill.errors import EoFillError
-from eo_fill.product.history import prune, rollback
-from eo_fill.product.releases import has_its_documents, intact_items
-from eo_fill.product.store import Store
-from eo_fill.product.verification import verify_published
+from eo_fill.core.errors import EoFillError
+from eo_fill.product.read.releases import has_its_documents, intact_items
+from eo_fill.product.read.store import Store
+from eo_fill.product.read.verification import verify_published
+from eo_fill.product.write.history import prune, rollback
 from tests.product.synthetic import MONTHS
 
 

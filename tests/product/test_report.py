@@ -4,7 +4,7 @@ import warnings
 import lxml.html
 import pystac
 
-from eo_fill.config.product import ProductConfig
+from eo_fill.config.tables import ProductConfig
 from tests.product.synthetic import MODEL, MONTHS, layer_spec
 
 

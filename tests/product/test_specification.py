@@ -9,10 +9,10 @@ import pytest
 import xarray as xr
 
 from eo_fill import open_layer
-from eo_fill.hypergraph.manifest import Validation
-from eo_fill.product import flags
-from eo_fill.product.store import Store
-from eo_fill.product.verification import verify_published
+from eo_fill.model.manifest import Validation
+from eo_fill.product.read.store import Store
+from eo_fill.product.read.verification import verify_published
+from eo_fill.product.spec import flags
 from tests.product.specification import FOLDER, publish_example, schemas
 from tests.product.synthetic import filled_month, layer_spec
 

@@ -11,9 +11,9 @@ import pytest
 
 from eo_fill import open_layer
 from eo_fill.archive import Archive
-from eo_fill.hypergraph.filling import Filler
-from eo_fill.product.store import Store
-from eo_fill.product.verification import verify_published
+from eo_fill.model.fill.filler import Filler
+from eo_fill.product.read.store import Store
+from eo_fill.product.read.verification import verify_published
 from tests import tiny_project as tiny
 
 

@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 import numpy as np
 from PIL import Image
 
-from eo_fill.months import ordinal
+from eo_fill.core.months import ordinal
 
 NOTICE = b'<!DOCTYPE html><html><body>NEO has closed. <a href="/logo.png">NASA</a></body></html>'
 

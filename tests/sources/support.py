@@ -10,9 +10,9 @@ import rasterio
 import xarray as xr
 
 from eo_fill.archive import Archive
-from eo_fill.archive.ingest import IngestReport, ingest
 from eo_fill.config.layers import GridConfig, LayerConfig
-from eo_fill.errors import EoFillError
+from eo_fill.core.errors import EoFillError
+from eo_fill.ingest.ingestion import IngestReport, ingest
 
 REAL_DATA = Path(__file__).parents[3] / "shared" / "data"
 needs_real_data = pytest.mark.skipif(

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from eo_fill.config.base import Table
 from eo_fill.config.layers import LayerConfig
 from eo_fill.config.project import Project, Tables
-from eo_fill.sources import neo_layers
+from eo_fill.config.tables import Table
+from eo_fill.sources.providers import neo_layers
 
 DOCS = Path(__file__).parents[2] / "docs"
 

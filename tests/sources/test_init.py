@@ -6,11 +6,11 @@ import xarray as xr
 
 from benchmarks.synthetic_neo import truth, write_archive, write_map
 from eo_fill.archive import Archive
-from eo_fill.archive.ingest import ingest
 from eo_fill.config.project import load_project
-from eo_fill.config.scaffold import init_project
-from eo_fill.errors import EoFillError
-from eo_fill.sources import gibs_layers
+from eo_fill.core.errors import EoFillError
+from eo_fill.ingest.ingestion import ingest
+from eo_fill.ingest.init import init_project
+from eo_fill.sources.providers import gibs_layers
 from tests.sources import stand_ins
 from tests.sources.support import REAL_DATA, cube, needs_real_data, write_tiff
 

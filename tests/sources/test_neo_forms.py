@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from eo_fill.config.layers import SourceConfig
-from eo_fill.sources import csv_grid, neo_layers
 from eo_fill.sources.decode import decode
+from eo_fill.sources.formats import csv_grid
+from eo_fill.sources.formats.raw import Request
 from eo_fill.sources.names import neo_name
-from eo_fill.sources.raw import Request
+from eo_fill.sources.providers import neo_layers
 from tests.sources.support import attempt, ingested, refusal, write_tiff
 
 INDICES = np.array([[0, 1, 127, 255], [254, 60, 255, 200]], np.uint8)

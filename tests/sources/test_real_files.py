@@ -10,10 +10,10 @@ import xarray_regrid  # noqa: F401
 from PIL import Image
 
 from eo_fill.config.layers import SourceConfig
-from eo_fill.sources import colour_map
 from eo_fill.sources.decode import decode
+from eo_fill.sources.formats.raw import Request
 from eo_fill.sources.names import neo_name
-from eo_fill.sources.raw import Request
+from eo_fill.sources.providers import colour_map
 from tests.sources.support import REAL_DATA, ingested, needs_real_data, refusal
 
 pytestmark = needs_real_data

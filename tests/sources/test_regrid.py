@@ -5,8 +5,8 @@ import xarray_regrid  # noqa: F401
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from eo_fill.sources.grid import Grid, from_centres
-from eo_fill.sources.regrid import regrid
+from eo_fill.core.grid import Grid, from_centres
+from eo_fill.core.regrid import regrid
 
 globes = st.builds(Grid.regular, st.integers(1, 40), st.integers(1, 20), st.floats(-200, 10))
 

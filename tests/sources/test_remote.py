@@ -13,10 +13,12 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 from benchmarks.synthetic_neo import truth, write_map
-from eo_fill.archive import plan
-from eo_fill.months import month_range
-from eo_fill.sources import base, hosts, wayback
-from eo_fill.sources.wayback import INDEX_INTERVAL, THROTTLED_SECONDS
+from eo_fill.core.months import month_range
+from eo_fill.ingest import read_plan
+from eo_fill.sources import protocol
+from eo_fill.sources.providers import wayback
+from eo_fill.sources.providers.wayback import INDEX_INTERVAL, THROTTLED_SECONDS
+from eo_fill.sources.transports import http
 from tests.sources import stand_ins
 from tests.sources.stand_ins import serving
 from tests.sources.support import attempt, cube, ingested, refusal, snapshot
@@ -49,7 +51,7 @@ def clock(monkeypatch):
         clock.now += seconds
         clock.waits.append(seconds)
 
-    monkeypatch.setattr(hosts, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=sleep))
+    monkeypatch.setattr(http, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=sleep))
     return clock
 
 
@@ -163,8 +165,8 @@ def test_a_failure_leaves_the_month_pending_until_the_next_run(site, project, ki
         ("redirect", "web page", 1),
         (403, "403 Forbidden", 1),
         ("huge", "over the limit", 1),
-        (503, "503", hosts.ATTEMPTS),
-        ("cut", "cut off", hosts.ATTEMPTS),
+        (503, "503", http.ATTEMPTS),
+        ("cut", "cut off", http.ATTEMPTS),
     ],
 )
 def test_only_passing_faults_are_retried(site, project, kind, fault, cause, attempts):
@@ -183,7 +185,7 @@ def test_passing_faults_are_outlasted(site, project, kind):
 
 @pytest.mark.parametrize("fault", ["stall", "drip"])
 def test_a_server_that_never_finishes_is_left(site, project, fault, monkeypatch):
-    monkeypatch.setattr(hosts, "ATTEMPTS", 1)
+    monkeypatch.setattr(http, "ATTEMPTS", 1)
     with remote("mirror", site) as at:
         at.service.faults["2020-02"] = [fault]
         assert "stalled" in attempt(project, **at.keys, timeout=0.5).archive.failed("x")["2020-02"]
@@ -238,7 +240,7 @@ def test_a_host_that_keeps_failing_is_left_alone(site, project):
     with remote("mirror", site) as at:
         at.service.faults[".CSV.gz"] = [500] * 999
         assert len(attempt(project, **at.keys).archive.failed("x")) == 27
-        assert at.service.asked(".CSV.gz") == 8 * hosts.ATTEMPTS
+        assert at.service.asked(".CSV.gz") == 8 * http.ATTEMPTS
         at.service.faults[".CSV.gz"], at.service.requests = [("wait", 86400)], []
         assert len(attempt(project, **at.keys).archive.failed("x")) == 27
         assert at.service.asked(".CSV.gz") == 1
@@ -246,7 +248,7 @@ def test_a_host_that_keeps_failing_is_left_alone(site, project):
 
 @every_kind
 def test_the_size_cap(site, project, kind, monkeypatch):
-    monkeypatch.setattr(base, "MAX_DOWNLOAD_BYTES", 50)
+    monkeypatch.setattr(protocol, "MAX_DOWNLOAD_BYTES", 50)
     with remote(kind, site) as at:
         assert "over the limit of 50 bytes" in refusal(project, **at.keys)
 
@@ -354,7 +356,7 @@ def test_a_file_that_grows_on_an_undated_listing_is_fetched_again(site, project)
 
 def test_gibs_pictures_are_checked_in_turn_with_the_partly_blank_first(project, monkeypatch):
     for budget in ("LATEST_CHECKED", "EMPTIEST_CHECKED", "OTHERS_CHECKED"):
-        monkeypatch.setattr(plan, budget, 1 if budget != "OTHERS_CHECKED" else 6)
+        monkeypatch.setattr(read_plan, budget, 1 if budget != "OTHERS_CHECKED" else 6)
     maps = {month: true_map(month) for month in month_range("2020-01", "2021-02")}
     maps["2020-02"][:, :8] = np.nan
     answer = stand_ins.gibs({AIRS: (maps, "2020-01-01/2021-02-01/P1M", "ppbv", 0, 1.2)})

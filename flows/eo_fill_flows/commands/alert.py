@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from eo_fill.errors import EoFillError
+from eo_fill.core.errors import EoFillError
 
 
 def alert(
@@ -17,7 +17,7 @@ def alert(
     """Have the Prefect server at PREFECT_API_URL call a webhook whenever a run fails."""
     if not re.fullmatch(r"https?://\S+", webhook):
         raise EoFillError("The webhook is no web address. Start it with https:// or http://.")
-    from eo_fill.sources.base import public
+    from eo_fill.sources.protocol import public
     from eo_fill_flows.alerts import NAME, set_alert
     from eo_fill_flows.server import require_configured_server
 

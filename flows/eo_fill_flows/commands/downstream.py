@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from eo_fill.errors import EoFillError
+from eo_fill.core.errors import EoFillError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from eo_fill.product.reader import PublishedLayer
-    from eo_fill.product.store import Store
+    from eo_fill.product.read.reader import PublishedLayer
+    from eo_fill.product.read.store import Store
 
 _FAULTS_SHOWN = 20
 
@@ -33,7 +33,7 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output
 
 def verify(product: Product, release: ReleaseId = None) -> None:
     """Check a product's schemas, checksums and links, and that no month is lacking."""
-    from eo_fill.product.verification import verify_published
+    from eo_fill.product.read.verification import verify_published
     from eo_fill_flows.display import show_progress
 
     store = _store(product)
@@ -65,8 +65,8 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Write maps as one NetCDF or Zarr, or the series of a point or an area mean as CSV."""
-    from eo_fill.product.export import check_free, write_maps, write_series
-    from eo_fill.product.selection import select_point
+    from eo_fill.product.read.export import check_free, write_maps, write_series
+    from eo_fill.product.read.subsets import select_point
 
     _check_suffix(output, (".nc", ".zarr", ".csv"))
     check_free(output, overwrite)
@@ -97,8 +97,8 @@ def plot(
 
     Several months and no point give the series of the area mean.
     """
-    from eo_fill.product import export as files
-    from eo_fill.product.plots import map_figure, series_figure
+    from eo_fill.product.read import export as files
+    from eo_fill.product.report.plots import map_figure, series_figure
 
     _check_suffix(output, (".png", ".pdf", ".svg"))
     files.check_free(output, overwrite)
@@ -117,7 +117,7 @@ def plot(
 
 
 def _store(product: str) -> "Store":
-    from eo_fill.product.store import Store
+    from eo_fill.product.read.store import Store
 
     if product.lower().endswith(".toml"):
         from eo_fill.config.project import load_project
@@ -127,7 +127,7 @@ def _store(product: str) -> "Store":
 
 
 def _find(product: str, layer: str, version: str | None, release: str | None) -> "PublishedLayer":
-    from eo_fill.product.reader import find_layer
+    from eo_fill.product.read.reader import find_layer
 
     published = find_layer(_store(product), layer, version, release)
     if published.index.pending:
@@ -142,7 +142,7 @@ def _series(
     time: str | None,
     observed_only: bool,
 ) -> "pd.DataFrame":
-    from eo_fill.product.series import point_series, region_series
+    from eo_fill.product.read.series import point_series, region_series
 
     if point:
         return point_series(published, *point, time, observed_only)

@@ -23,7 +23,7 @@ def init(
     ] = DEFAULT_PROJECT,
 ) -> None:
     """Recognise the layers in a folder, and write a commented project file for them."""
-    from eo_fill.config.scaffold import init_project
+    from eo_fill.ingest.init import init_project
 
     if gibs and (neo or folder):
         raise typer.BadParameter("--gibs takes no folder and no --neo. Name the file with -o.")

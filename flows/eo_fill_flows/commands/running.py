@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from eo_fill.errors import EoFillError
+from eo_fill.core.errors import EoFillError
 
 ProjectFile = Annotated[
     Path, typer.Argument(help="The project file, or its folder.", show_default=False)
@@ -70,7 +70,7 @@ def serve(
 ) -> None:
     """Run the project every month, on the Prefect server at PREFECT_API_URL, until stopped."""
     from eo_fill.config.project import load_project
-    from eo_fill.files import digest_of
+    from eo_fill.core.files import digest_of
 
     loaded = load_project(project)
     from prefect.client.schemas.schedules import CronSchedule

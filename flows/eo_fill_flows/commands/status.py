@@ -6,9 +6,9 @@ from eo_fill_flows.commands.running import DEFAULT_PROJECT, ProjectFile
 def status(project: ProjectFile = DEFAULT_PROJECT) -> None:
     """Show each layer's months, inputs that have stopped or drifted, and the releases."""
     from eo_fill.config.project import load_project
-    from eo_fill.months import describe_months
-    from eo_fill.pipeline.status import project_status
-    from eo_fill.pipeline.summary import describe_share
+    from eo_fill.core.months import describe_months
+    from eo_fill.operations.status import project_status
+    from eo_fill.operations.summary import describe_share
 
     report = project_status(load_project(project))
     for layer in report.layers:

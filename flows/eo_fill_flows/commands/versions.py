@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from eo_fill.errors import EoFillError
-from eo_fill.months import Month
+from eo_fill.core.errors import EoFillError
+from eo_fill.core.months import Month
 from eo_fill_flows.commands.running import DEFAULT_PROJECT, ProjectFile, project_flows
 
 _MONTH = r"[0-9]{4}-(?:0[1-9]|1[0-2])"
@@ -41,8 +41,8 @@ def reprocess(
     ] = False,
 ) -> None:
     """Retrain, refill and publish as a new version beside the old. Repeat it to resume."""
-    from eo_fill.pipeline.versions import Scope
-    from eo_fill.product.records import check_version
+    from eo_fill.operations.versions import Scope
+    from eo_fill.product.spec.records import check_version
 
     check_version(version)
     first, last = parse_months(months)

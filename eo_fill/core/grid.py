@@ -1,0 +1,172 @@
+"""Latitude-longitude grids: those that files come on, and the archive's."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from eo_fill.core.errors import EoFillError
+
+MAX_MAP_CELLS = 64_000_000
+"""Ten times NEO's 3600x1800, and room for 4 km global products."""
+SAME_PLACE = 1e-4
+"""Degrees within which two coordinates are one: float32 longitudes are good to 3e-5."""
+
+Bounds = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Cell centres, and the n + 1 edges around them, in degrees.
+
+    Latitudes run either way and may be uneven. Longitudes increase, and may pass 180.
+    """
+
+    lat: np.ndarray
+    lon: np.ndarray
+    lat_edges: np.ndarray
+    lon_edges: np.ndarray
+
+    @classmethod
+    def regular(cls, width: int, height: int, west: float = -180) -> "Grid":
+        """The globe in equal steps, north first."""
+        lat_edges = np.linspace(90, -90, height + 1)
+        lon_edges = np.linspace(west, west + 360, width + 1)
+        return cls(_midpoints(lat_edges), _midpoints(lon_edges), lat_edges, lon_edges)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.lat), len(self.lon)
+
+    @property
+    def wraps(self) -> bool:
+        """Whether the last column borders on the first."""
+        return bool(self.lon_edges[-1] - self.lon_edges[0] > 360 - 10 * SAME_PLACE)
+
+    @property
+    def bounds(self) -> Bounds:
+        """West, south, east and north."""
+        south, north = sorted(self.lat_edges[[0, -1]].tolist())
+        return float(self.lon_edges[0]), south, float(self.lon_edges[-1]), north
+
+    @property
+    def cell_size(self) -> float:
+        """The mean cell, in square degrees."""
+        west, south, east, north = self.bounds
+        return (east - west) * (north - south) / (len(self.lat) * len(self.lon))
+
+    def cropped(self, bounds: Bounds) -> "Grid":
+        """The cells centred within `bounds`, with longitudes counted on from its west side."""
+        west, south, east, north = bounds
+        east += 360 if east < west else 0
+        rows = np.flatnonzero((self.lat >= south - SAME_PLACE) & (self.lat <= north + SAME_PLACE))
+        turns = 360 * np.ceil((west - SAME_PLACE - self.lon) / 360)
+        lon = self.lon + turns
+        columns = np.argsort(lon)[: np.count_nonzero(lon <= east + SAME_PLACE)]
+        if not (len(rows) and len(columns)):
+            raise EoFillError(f"[grid] bounds {list(bounds)} hold no cell's centre. Widen them.")
+        if not self.wraps and (np.diff(columns) != 1).any():
+            raise EoFillError(f"[grid] bounds {list(bounds)} cut the grid in two. Set [grid] size.")
+        starts, ends = (self.lon_edges[:-1] + turns)[columns], (self.lon_edges[1:] + turns)[columns]
+        lat_edges = self.lat_edges[rows[0] : rows[-1] + 2]
+        return Grid(self.lat[rows], lon[columns], lat_edges, np.append(starts, ends[-1]))
+
+    def matches(self, other: "Grid") -> bool:
+        """Whether the cells are the same, whichever way the latitudes run."""
+        pairs = (np.sort(self.lat), np.sort(other.lat)), (self.lon, other.lon)
+        return self.shape == other.shape and all(abs(a - b).max() < SAME_PLACE for a, b in pairs)
+
+    def __str__(self) -> str:
+        west, south, east, north = self.bounds
+        return f"{len(self.lon)}x{len(self.lat)} over [{west:g}, {south:g}, {east:g}, {north:g}]"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Grid) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @cached_property
+    def _key(self) -> tuple[bytes, ...]:
+        return tuple(a.tobytes() for a in (self.lat, self.lon, self.lat_edges, self.lon_edges))
+
+
+def check_size(height: int, width: int) -> None:
+    if height * width > MAX_MAP_CELLS:
+        raise EoFillError(
+            f"a map of {width}x{height} is over the limit of {MAX_MAP_CELLS:,} cells. "
+            "Coarsen or crop it first."
+        )
+
+
+def whole_globe(width: int, height: int) -> Grid:
+    """The grid of a file without coordinates, which only its shape shows to be complete."""
+    if width != 2 * height:
+        raise EoFillError(
+            f"it has {width} columns and {height} rows, but a global map is twice as wide as high. "
+            "It is cut off or cropped: fetch it again."
+        )
+    return Grid.regular(width, height)
+
+
+def from_centres(
+    lat: np.ndarray,
+    lon: np.ndarray,
+    lat_bounds: np.ndarray | None = None,
+    lon_bounds: np.ndarray | None = None,
+) -> tuple[Grid, np.ndarray]:
+    """The grid of a file's coordinates, and which of the file's columns make it, in order."""
+    lat, lon = lat.astype(float), lon.astype(float)
+    in_order = (np.diff(lat) > 0).all() or (np.diff(lat) < 0).all()
+    if not (lat.size and lon.size and (abs(lat) <= 90.001).all() and (abs(lon) <= 720).all()):
+        raise EoFillError(
+            "its coordinates are not degrees of latitude and longitude. Reproject it to EPSG:4326."
+        )
+    if not in_order:
+        raise EoFillError("its latitudes are out of order or repeated. Sort them.")
+    columns, eastwards = _eastwards(lon)
+    if lon_bounds is not None:
+        lon_bounds = (lon_bounds - lon[:, None] + 180)[columns] % 360 - 180 + eastwards[:, None]
+    # A lone row or column says nothing of its width, so it takes the other axis's.
+    steps = abs(np.concatenate([np.diff(lat), np.diff(eastwards)]))
+    step = float(np.median(steps)) if steps.size else 1.0
+    lat_edges = _edges(lat, lat_bounds, step).clip(-90, 90)
+    for end, inner in ((0, 1), (-1, -2)):
+        # Gaussian rows stop a fraction of a row short of the pole.
+        short = 90 - abs(lat_edges[end])
+        if len(lat) > 2 and short < 0.3 * abs(lat_edges[end] - lat_edges[inner]):
+            lat_edges[end] = np.copysign(90, lat_edges[end])
+    return Grid(lat, eastwards, lat_edges, _edges(eastwards, lon_bounds, step)), columns
+
+
+def _eastwards(lon: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Column indices from west to east, without a repeated meridian, and their longitudes."""
+    lon = np.unwrap(lon, period=360) if len(lon) > 2 else lon
+    columns = np.argsort(lon, kind="stable")
+    columns = columns[lon[columns] < lon.min() + 360 - 10 * SAME_PLACE]
+    ordered = lon[columns]
+    gaps = np.diff(ordered, append=ordered[0] + 360)
+    if gaps.min() <= 0:
+        raise EoFillError("its longitudes are repeated. Remove the duplicates.")
+    if gaps.max() > 1.5 * gaps[-1]:
+        # A region sorted across the date line has its outside in the middle.
+        first = int(gaps.argmax()) + 1
+        return np.roll(columns, -first), np.append(ordered[first:], ordered[:first] + 360)
+    west = ordered[0]
+    return columns, ordered + (360 if west < -181 else -360 if west >= 360 else 0)
+
+
+def _edges(centres: np.ndarray, bounds: np.ndarray | None, lone_step: float) -> np.ndarray:
+    if bounds is not None:
+        direction = 1 if centres[-1] >= centres[0] else -1
+        pairs = np.sort(bounds.astype(float))[:, ::direction]
+        edges = np.append(pairs[:, 0], pairs[-1, 1])
+        if np.allclose(edges[1:], pairs[:, 1], atol=SAME_PLACE) and np.diff(edges).all():
+            return edges
+    if len(centres) == 1:
+        return centres + np.array([-lone_step, lone_step]) / 2
+    return _midpoints(np.pad(centres, 1, "reflect", reflect_type="odd"))
+
+
+def _midpoints(values: np.ndarray) -> np.ndarray:
+    return (values[:-1] + values[1:]) / 2

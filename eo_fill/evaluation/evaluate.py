@@ -1,0 +1,254 @@
+"""The Dask graph of an evaluation. Links are keyed by their inputs, so each is trained once."""
+
+import json
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import torch
+from distributed import Client
+
+from eo_fill.config.presets import PAPER, EnsembleKind, Network
+from eo_fill.config.tables import ModelConfig
+from eo_fill.core.cube import Record, Withholding
+from eo_fill.core.errors import EoFillError
+from eo_fill.core.files import digest_of, replacing
+from eo_fill.core.months import ordinal
+from eo_fill.core.progress import PhaseRunner, Progress, no_progress, run_directly
+from eo_fill.evaluation.baselines import BASELINES
+from eo_fill.evaluation.measuring import fill_months, measure
+from eo_fill.evaluation.options import Options, Periods, parameter_count, plan_periods
+from eo_fill.evaluation.report import render_report
+from eo_fill.evaluation.results import FORMAT_VERSION, Json, Measured, Method, Scoreboard
+from eo_fill.model.artifacts import Part
+from eo_fill.model.keys import data_digests, model_id
+from eo_fill.model.manifest import Roles
+from eo_fill.model.networks.unet import UNet
+from eo_fill.model.topology import LINK_KINDS, Link
+from eo_fill.training.iterations import Iteration, iterate
+from eo_fill.training.plan import Curriculum, layout_of
+from eo_fill.training.splits import check_trainable, plan_split
+from eo_fill.training.step_cache import Parts, Reading, Step, Workshop
+from eo_fill.training.train import build_model
+
+RESULTS_NAME, REPORT_NAME = "results.json", "report.html"
+
+
+def evaluate(
+    record: Record,
+    roles: Roles,
+    config: ModelConfig,
+    options: Options,
+    folder: Path,
+    client: Client,
+    resources: Mapping[str, float] | None = None,
+    progress: Progress = no_progress,
+    phase: PhaseRunner = run_directly,
+) -> Json:
+    """Write the results and their report into `folder`, and return the results."""
+    if not roles.inputs:
+        raise EoFillError(
+            "The project has no input layer, so it has no links to evaluate. The product's "
+            "quality report has its validation error."
+        )
+    periods = plan_periods(record, roles, options.split)
+    withheld = {name: set(record.months(name)) - set(periods.labelled) for name in roles.outputs}
+    visible = Withholding(record, withheld)
+    config = config.model_copy(update={"iterations": options.iterations or config.iterations})
+    check_trainable(visible, roles, config)
+    settings = config.settings()
+
+    work = folder / ".work" / digest_of(data_digests(record, roles))
+    for other in set(work.parent.glob("*")) - {work}:
+        shutil.rmtree(other)
+    layout = layout_of(record, roles, settings)
+    workshop = Workshop(work, layout, client, resources, progress, phase)
+    with_input = {month for name in roles.inputs for month in record.months(name)}
+    unseen = with_input - {*periods.labelled, *periods.unlabelled}
+    curriculum = Curriculum(workshop, visible, settings, plan_split(visible, roles), unseen)
+    results = {
+        "format_version": FORMAT_VERSION,
+        "preset": config.preset,
+        "settings": asdict(settings),
+        "inputs": roles.inputs,
+        "outputs": roles.outputs,
+        "periods": asdict(periods),
+        **Evaluation(curriculum, record, periods).run(options, roles, config),
+    }
+    texts = {RESULTS_NAME: json.dumps(results, indent=1), REPORT_NAME: render_report(results)}
+    for name, text in texts.items():
+        with replacing(folder / name) as partial:
+            partial.write_text(text, encoding="utf-8")
+    return results
+
+
+class Evaluation:
+    def __init__(self, curriculum: Curriculum, truth: Record, periods: Periods) -> None:
+        # Every iteration is to distil the aggregation hyperedge as well as the edges.
+        self.curriculum = replace(curriculum, settings=replace(curriculum.settings, publish="link"))
+        self.as_published, self.truth = curriculum, truth
+        self.workshop, self.outputs = curriculum.workshop, curriculum.outputs
+        self.test = [ordinal(month) for month in periods.test]
+        self.withheld = [*self.test, *map(ordinal, periods.unlabelled)]
+        self.reference = curriculum.normals(())
+
+    def run(self, options: Options, roles: Roles, config: ModelConfig) -> Json:
+        baselines = {name: self._predicted_by(step) for name, step in BASELINES.items()}
+        first = next(iterate(self.curriculum))
+        best_edges = self._best(first, ("E",))
+        board = Scoreboard(best_edges, baselines, self.test)
+        links = {
+            name: self._measure(
+                self.curriculum.bearing_on(name, first.parts),
+                name,
+                self.curriculum.candidates(name, LINK_KINDS),
+            )
+            for name in self.outputs
+        }
+        results: Json = {
+            "best_edge": self._score(board, best_edges),
+            "best_link": self._score(board, self._best(first, ("E", "AH"))),
+            "teacher": self._score(board, self._teachers(first.parts)),
+            "baselines": {name: board.method(method) for name, method in baselines.items()},
+            "links": {own.node: board.layer(name, own) for name in links for own in links[name]},
+            "drift": {"teacher": None, "l2": {"1": board.drift(best_edges, self.withheld)}},
+        }
+        if "ensembles" in options.only:
+            results["ensembles"] = self._ensembles(board, first, options.ensembles)
+        if "mte" in options.only:
+            sizes = {size: self._mte(board, first.parts, size) for size in options.mte}
+            best = max(sizes.values(), key=lambda own: own["supervised"]["arpi"])
+            results["MTE"] = {"arpi": best["supervised"]["arpi"], "sizes": sizes}
+        if "iterations" in options.only:
+            results["iterations"] = {}
+            own = self.curriculum.settings.ensemble
+            followed = own if own in options.teachers else options.teachers[-1]
+            for kind in options.teachers:
+                results["iterations"][kind], drift = self._iterations(board, kind)
+                if kind == followed:
+                    results["drift"] = {"teacher": kind, "l2": drift}
+        if "published" in options.only:
+            results["published"] = self._score(board, self._published(roles, config))
+        return results
+
+    def _score(self, board: Scoreboard, method: Method) -> Json:
+        self.workshop.finish("Scoring")
+        return board.method(method)
+
+    def _measure(
+        self, needs: Parts, layer: str, nodes: Sequence[str], months: Sequence[int] = ()
+    ) -> list[Measured]:
+        folder = self.workshop.make(
+            measure,
+            needs | {"reference": self.reference[f"output.{layer}"]},
+            truth=Reading(self.truth),
+            nodes=list(nodes),
+            months=list(months or self.test),
+        )
+        return [Measured(folder, node) for node in nodes]
+
+    def _predicted_by(self, step: Step, **arguments: object) -> Method:
+        method = {}
+        for name in self.outputs:
+            node = f"{step.__name__}.{name}"
+            maps = self.workshop.make(
+                step, self.reference, layer=name, months=self.test, **arguments
+            )
+            (method[name],) = self._measure(self.reference | {f"cache.{node}": maps}, name, [node])
+        return method
+
+    def _best(self, iteration: Iteration, kinds: Sequence[str]) -> Method:
+        """Each output's best link of these kinds, as chosen on the labelled check months."""
+        method = {}
+        for name, students in iteration.students.items():
+            best = next(student for student in students if student.link.kind in kinds)
+            needs = self.curriculum.closure(
+                [best.link], iteration.parts | {best.link.name: best.folder}
+            )
+            (method[name],) = self._measure(needs, name, [best.link.name], self.withheld)
+        return method
+
+    def _teachers(self, parts: Parts) -> Method:
+        return {
+            name: self._measure(self.curriculum.bearing_on(name, parts), name, [f"teacher.{name}"])[
+                0
+            ]
+            for name in self.outputs
+        }
+
+    def _ensembles(
+        self, board: Scoreboard, first: Iteration, kinds: Sequence[EnsembleKind]
+    ) -> Json:
+        def fitted(kind: EnsembleKind, pool: Sequence[str] | None) -> Method:
+            return self._teachers(
+                first.parts | self.curriculum.teachers(first.parts, kind=kind, pool=pool)
+            )
+
+        methods = {
+            kind: [fitted(kind, pool) for pool in (None, ("E", "EH"), LINK_KINDS)] for kind in kinds
+        }
+        self.workshop.finish("Fitting ensembles")
+        return {
+            kind: board.method(whole)
+            | {"edges_only": board.method(edges), "with_hyperedges": board.method(links)}
+            for kind, (whole, edges, links) in methods.items()
+        }
+
+    def _iterations(self, board: Scoreboard, kind: EnsembleKind) -> tuple[list[Json], Json]:
+        chain, drift, parts = [], {}, None
+        for iteration in iterate(self.curriculum, kind):
+            methods = {
+                "edge": self._best(iteration, ("E",)),
+                "link": self._best(iteration, ("E", "AH")),
+            }
+            if iteration.parts is not parts:  # the last iteration trains students, and no teacher
+                parts = iteration.parts
+                methods["teacher"] = self._teachers(parts)
+            scores = {name: self._score(board, method) for name, method in methods.items()}
+            chain.append({"iteration": iteration.number, **scores})
+            drift[str(iteration.number)] = board.drift(methods["edge"], self.withheld)
+        return chain, drift
+
+    def _mte(self, board: Scoreboard, parts: Parts, size: str) -> Json:
+        """One U-Net from all inputs to all outputs, then again with its own pseudolabels."""
+        curriculum = self.curriculum
+        link = Link("MTE", tuple(self.outputs), tuple(curriculum.inputs))
+        network = network_of_size(parameter_count(size), len(link.inputs), len(link.targets))
+        results: Json = {}
+        pseudolabels = None
+        for number, stage in enumerate(("supervised", "semi_supervised"), start=1):
+            (folder,) = curriculum.train(
+                link, parts, number, pseudolabels, network=network
+            ).values()
+            needs = curriculum.needs_of(link, parts) | {
+                f"MTE.{name}": folder for name in self.outputs
+            }
+            method = {name: self._measure(needs, name, [f"MTE.{name}"])[0] for name in self.outputs}
+            if pseudolabels is None:
+                pseudolabels = curriculum.pseudolabels(needs, curriculum.split.held_out, by="MTE")
+            self.workshop.finish(f"Training MTE-{size}")
+            results[stage] = board.method(method)
+        weights = _parameters(network, Part(folder).meta["channels"], len(link.targets))
+        return {"parameters": weights, **results}
+
+    def _published(self, roles: Roles, config: ModelConfig) -> Method:
+        curriculum = self.as_published
+        name = digest_of(model_id(curriculum.record, roles, config), sorted(curriculum.unseen))
+        model = self.workshop.folder / f"model-{name}"
+        if not model.exists():
+            build_model(curriculum, roles, model)
+        return self._predicted_by(fill_months, record=Reading(curriculum.record), model=str(model))
+
+
+def _parameters(network: Network, channels: int, outputs: int) -> int:
+    with torch.device("meta"):
+        return sum(weights.numel() for weights in UNet(channels, outputs, network).parameters())
+
+
+def network_of_size(parameters: int, channels: int, outputs: int) -> Network:
+    """The paper's U-Net, as wide as comes nearest to this many parameters."""
+    per_squared_width = _parameters(PAPER.network, channels, outputs) / PAPER.network.width**2
+    guess = round((parameters / per_squared_width) ** 0.5)
+    near = [replace(PAPER.network, width=width) for width in range(max(guess - 1, 1), guess + 3)]
+    return min(near, key=lambda network: abs(_parameters(network, channels, outputs) - parameters))

@@ -1,1 +1,0 @@
-"""The graph of links, its ensembles and its training. Knows no file format."""

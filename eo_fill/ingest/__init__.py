@@ -1,0 +1,1 @@
+"""From the sources into the archive, and `eo-fill init`."""

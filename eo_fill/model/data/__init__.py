@@ -1,0 +1,1 @@
+"""Maps as the predictors see them: climatologies, scaled anomalies and windows."""

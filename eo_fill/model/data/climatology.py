@@ -1,0 +1,123 @@
+"""What is usual for a layer, cell by cell and season by season."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from eo_fill.model.data.arrays import zeroed
+from eo_fill.model.data.patches import Layout
+
+TINY = 1e-30
+
+
+class SeasonalSums:
+    """Sums and counts of valid values for each calendar month."""
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self.total = np.zeros((12, *shape))
+        self.count = np.zeros((12, *shape))
+
+    def add(self, month: int, values: np.ndarray) -> None:
+        self.total[month % 12] += zeroed(values)
+        self.count[month % 12] += np.isfinite(values)
+
+    def mean(self) -> np.ndarray:
+        return ratio(self.total, self.count, np.nan)
+
+
+def ratio(top: np.ndarray, bottom: np.ndarray, otherwise: float | np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(bottom > 0, np.divide(top, bottom), otherwise)
+
+
+def blur_valid(layout: Layout, field: np.ndarray, radius: float) -> np.ndarray:
+    """The local mean of the valid cells, fading to 0 where there are hardly any."""
+    valid = np.isfinite(field)
+    weight = layout.blur(valid.astype(field.dtype), radius)
+    return layout.blur(zeroed(field), radius) / weight.clip(0.1)
+
+
+def typical_size(layout: Layout, total: np.ndarray, count: np.ndarray) -> np.ndarray:
+    """A mean per cell, leaning on its neighbours' where it has few values of its own."""
+    overall = total.sum() / max(count.sum(), 1)
+    nearby = ratio(layout.blur(total, 2), layout.blur(count, 2), overall)
+    constant = (total == 0) & (count >= 12)
+    return np.where(constant, 0, (total + nearby) / (count + 1))
+
+
+def seasonal_factor(layout: Layout, total: np.ndarray, count: np.ndarray) -> np.ndarray:
+    """Each calendar month's mean over the year's, smoothed in season and space."""
+
+    def smooth(maps: np.ndarray) -> np.ndarray:
+        return layout.blur(2 * maps + np.roll(maps, 1, 0) + np.roll(maps, -1, 0), 0.8) / 4
+
+    yearly = ratio(total.sum(0), count.sum(0), 0)
+    informative = count * (yearly > 0)
+    prior = 0.5
+    return (smooth(ratio(total, yearly, 0)) + prior) / (smooth(informative) + prior)
+
+
+@dataclass(frozen=True)
+class Normals:
+    mean: np.ndarray
+    """(12, lat, lon). A calendar month never observed takes after the nearest that were."""
+    count: np.ndarray
+    scale: np.ndarray
+    """The standard deviation of a cell's anomalies; never 0."""
+    season_scale: np.ndarray
+    """(12, lat, lon) factors on `scale`."""
+    summary: dict[str, float | None]
+    """The mean, standard deviation and extremes of all values, and the bounds that they imply."""
+
+    def smooth_mean(self, layout: Layout) -> np.ndarray:
+        """The climatology with each harmonic damped by its share of sampling noise."""
+        harmonics = np.fft.rfft(self.mean, axis=0)
+        noise = 144 * self.scale**2 / self.count.sum(0).clip(1)
+        signal_to_noise = blur_valid(layout, np.abs(harmonics) ** 2 / noise, 1)
+        gain = 1 - 1 / signal_to_noise.clip(1)
+        gain[0] = 1
+        return np.fft.irfft(harmonics * gain, 12, axis=0)
+
+
+def measure_normals(layout: Layout, maps: Iterable[tuple[int, np.ndarray]]) -> Normals:
+    values, squares = SeasonalSums(layout.shape), SeasonalSums(layout.shape)
+    extremes: Counter[float] = Counter()
+    for month, field in maps:
+        values.add(month, field)
+        squares.add(month, field.astype(np.float64) ** 2)
+        for extreme in {float(np.nanmin(field)), float(np.nanmax(field))}:
+            extremes[extreme] += int((field == extreme).sum())
+    lowest, highest = min(extremes), max(extremes)
+    count, seen = values.count, values.count > 0
+    mean = np.nan_to_num(values.mean())
+    scatter = squares.total - count * mean**2
+    scatter[scatter <= 1e-14 * squares.total] = 0  # rounding, in a cell that never varies
+    freedom = count - seen
+    overall = values.total.sum() / count.sum()
+    deviation = np.sqrt(max(squares.total.sum() / count.sum() - overall**2, 0))
+    deviation = deviation or abs(overall) or 1.0
+    scale = np.sqrt(typical_size(layout, scatter.sum(0), freedom.sum(0)))
+    if not freedom.any():
+        scale = np.full(layout.shape, deviation)
+
+    apart = np.abs((np.arange(12)[:, None] - np.arange(12) + 6) % 12 - 6)
+    nearness = 1 / np.maximum(apart, 1) ** 3
+    borrowed = ratio(np.tensordot(nearness, mean, 1), np.tensordot(nearness, seen, 1), np.nan)
+    # Many values at exactly one extreme mean that the quantity, or its sensor, stops there.
+    pile = max(10, count.sum() / 1000)
+    return Normals(
+        mean=np.where(seen, mean, borrowed),
+        count=count,
+        scale=np.maximum(scale, max(1e-6 * deviation, TINY)),
+        season_scale=np.sqrt(seasonal_factor(layout, scatter, freedom)),
+        summary={
+            "mean": float(overall),
+            "deviation": float(deviation),
+            "lowest": lowest,
+            "highest": highest,
+            "floor": lowest if extremes[lowest] >= pile else 0.0 if lowest >= 0 else None,
+            "ceiling": highest if extremes[highest] >= pile else None,
+        },
+    )

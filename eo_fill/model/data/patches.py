@@ -1,0 +1,199 @@
+"""Where and when: the grid and span of a model, and batches of windows cut from it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from eo_fill.model.data.arrays import blur, tensor
+
+Cube = Callable[[int], np.ndarray]
+"""Gives the (lat, lon) map for a month's ordinal."""
+
+WRAP_HALO = 16
+BATCH_CELLS = 200_000
+
+
+class StoredCube:
+    """A cube held in one array. A month that it lacks has the value `absent` throughout."""
+
+    def __init__(self, maps: np.ndarray, months: Sequence[int], absent: float = np.nan) -> None:
+        self.maps, self.absent = maps, absent
+        self.positions = {month: index for index, month in enumerate(months)}
+
+    def __call__(self, month: int) -> np.ndarray:
+        if month in self.positions:
+            return self.maps[self.positions[month]]
+        return np.full(self.maps.shape[1:], self.absent, self.maps.dtype)
+
+    def cut(self, months: Sequence[int], cells: np.ndarray) -> np.ndarray:
+        """Each month's cells, in one pass."""
+        positions = [self.positions.get(month, -1) for month in months]
+        starts = np.array(positions)[:, None, None] * self.maps[0].size
+        values = self.maps.take(starts + cells)
+        if -1 in positions:
+            values[starts[:, 0, 0] < 0] = self.absent
+        return values
+
+
+@dataclass(frozen=True)
+class Layout:
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    lat: Sequence[float]
+    lon: Sequence[float]
+    first: int
+    last: int
+    anomalies: bool
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.lat), len(self.lon)
+
+    @property
+    def size(self) -> int:
+        return len(self.lat) * len(self.lon)
+
+    @property
+    def months(self) -> range:
+        return range(self.first, self.last + 1)
+
+    @cached_property
+    def wraps(self) -> bool:
+        if len(self.lon) < 3:
+            return False
+        step = (self.lon[-1] - self.lon[0]) / (len(self.lon) - 1)
+        return abs(step * len(self.lon) - 360) < step / 2
+
+    @cached_property
+    def area(self) -> np.ndarray:
+        rows = np.cos(np.deg2rad(self.lat)).clip(1e-3)
+        return np.repeat(rows[:, None], len(self.lon), axis=1)
+
+    def cells(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Flat indices. Columns wrap on a global grid; other positions stop at the border."""
+        height, width = self.shape
+        columns = columns % width if self.wraps else columns.clip(0, width - 1)
+        return rows.clip(0, height - 1) * width + columns
+
+    def blur(self, field: np.ndarray, radius: float) -> np.ndarray:
+        return blur(tensor(field), radius, self.wraps).numpy()
+
+    @cached_property
+    def neighbours(self) -> dict[tuple[int, int], np.ndarray]:
+        """For a step of one cell (down, across), a map of the cell that each one comes to."""
+        rows, columns = np.indices(self.shape, sparse=True)
+        steps = (1, 0), (-1, 0), (0, 1), (0, -1)
+        return {step: self.cells(rows + step[0], columns + step[1]) for step in steps}
+
+    @cached_property
+    def _map_with_halo(self) -> "Patch":
+        height, width = self.shape
+        halo = WRAP_HALO if self.wraps else 0
+        cells = self.cells(np.arange(height)[:, None], np.arange(-halo, width + halo))[None]
+        return Patch(np.array([]), cells, halo, is_whole=True)
+
+    def whole(self, months: Sequence[int]) -> "Patch":
+        return Patch(np.asarray(months), np.arange(self.size).reshape(1, *self.shape), 0, True)
+
+    def whole_maps(self, months: Sequence[int]) -> Iterator["Patch"]:
+        """Batches of whole maps; on a global grid they overlap themselves by a halo."""
+        count = max(1, BATCH_CELLS // self._map_with_halo.cells.size)
+        for start in range(0, len(months), count):
+            yield replace(self._map_with_halo, months=np.asarray(months[start : start + count]))
+
+    def windows(self, months: np.ndarray, centres: np.ndarray, side: int) -> "Patch":
+        """For each month, a window of at most `side` cells each way that holds its centre."""
+        height, width = self.shape
+        rows, columns = min(side, height), min(side, width)
+        if (rows, columns) == self.shape and not self.wraps:
+            return self.whole(months.tolist())
+        top = (centres // width - rows // 2).clip(0, height - rows)
+        left = centres % width - columns // 2
+        if not self.wraps:
+            left = left.clip(0, width - columns)
+        cells = self.cells(
+            top[:, None, None] + np.arange(rows)[:, None], left[:, None, None] + np.arange(columns)
+        )
+        return Patch(months, cells)
+
+    def sample(self, months: Sequence[int], domain: np.ndarray, cells: int) -> list["Patch"]:
+        """About `cells` cells of these months: whole maps where they fit, else windows."""
+        if self.size * len(months) <= cells:
+            return list(self.whole_maps(months))
+        side = 64 if cells > 64 * 64 * len(months) else 32
+        window = min(side, self.shape[0]) * min(side, self.shape[1])
+        count = max(cells // window, len(months))
+        centres = np.random.default_rng(0).choice(np.flatnonzero(domain), count)
+        each = np.resize(months, count)
+        step = BATCH_CELLS // window
+        return [
+            self.windows(each[start : start + step], centres[start : start + step], side)
+            for start in range(0, count, step)
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    """A batch of windows, one for each month."""
+
+    months: np.ndarray
+    cells: np.ndarray
+    """Flat indices into a map, (batch, rows, columns); a batch of 1 serves every month."""
+    halo: int = 0
+    is_whole: bool = False
+    """Whether each window is the map itself, with that halo. Those are read without indexing."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.months), *self.cells.shape[1:]
+
+    def read(self, cube: Cube, lag: int = 0) -> torch.Tensor:
+        months = (self.months - lag).tolist()
+        if self.is_whole:
+            maps = [cube(month) for month in months]
+            return self.with_halo(tensor(np.stack(maps) if maps[1:] else maps[0][None])).float()
+        if isinstance(cube, StoredCube) and cube.positions:
+            return torch.from_numpy(cube.cut(months, self.cells)).float()
+        windows = np.broadcast_to(self.cells, self.shape)
+        cut = [cube(month).take(cells) for month, cells in zip(months, windows, strict=True)]
+        return torch.from_numpy(np.stack(cut)).float()
+
+    def history(self, cube: Cube, lags: range) -> dict[int, torch.Tensor]:
+        """The cube at each of these lags, with 0 for NaN."""
+        if len(self.cells) > 1:
+            return {lag: self.read(cube, lag).nan_to_num() for lag in lags}
+        months = np.unique(self.months[:, None] - lags)
+        series = replace(self, months=months).read(cube).nan_to_num()
+        places = {lag: months.searchsorted(self.months - lag) for lag in lags}
+        if (np.diff(self.months) == 1).all():
+            return {lag: series[own[0] : own[-1] + 1] for lag, own in places.items()}
+        return {lag: series[own] for lag, own in places.items()}
+
+    def take(self, field: np.ndarray) -> torch.Tensor:
+        """Cut a map that is the same in every month."""
+        if self.is_whole:
+            values = self.with_halo(tensor(field).view(1, self.cells.shape[1], -1))
+        else:
+            values = torch.from_numpy(field.take(self.cells))
+        return values.float().expand(self.shape)
+
+    def by_season(self, maps: np.ndarray) -> torch.Tensor:
+        """Cut from twelve maps, one for each calendar month."""
+        return replace(self, months=self.months % 12).read(StoredCube(maps, range(12)))
+
+    def season(self) -> list[torch.Tensor]:
+        angle = torch.from_numpy(self.months % 12 * np.pi / 6).float()[:, None, None]
+        return [angle.cos().expand(self.shape), angle.sin().expand(self.shape)]
+
+    def with_halo(self, values: torch.Tensor) -> torch.Tensor:
+        if not self.halo:
+            return values
+        turns = -(-self.halo // values.shape[-1])  # a very coarse globe is narrower than the halo
+        around = values if turns == 1 else values.tile(turns)
+        return torch.cat([around[..., -self.halo :], values, around[..., : self.halo]], -1)
+
+    def without_halo(self, values: torch.Tensor) -> torch.Tensor:
+        return values[..., self.halo : values.shape[-1] - self.halo]

@@ -1,0 +1,49 @@
+"""The 90% interval: its size by place and season, and its shape by nearness to a bound."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from eo_fill.model.data.climatology import SeasonalSums, seasonal_factor, typical_size
+from eo_fill.model.data.patches import Layout
+
+COVERAGE = 0.9
+GAUSSIAN_HALF_WIDTH = 1.645
+SMALLEST_SPREAD = 1e-3
+HEADROOM_EDGES = (0.25, 0.5, 1, 2, 4)
+"""Classes of a fill's height above the layer's floor, in spreads. Low fills err upwards."""
+FEWEST_IN_CLASS = 200
+
+
+def measure_spread(layout: Layout, errors: Iterable[tuple[int, np.ndarray]]) -> np.ndarray:
+    """(12, lat, lon): a standard deviation, from absolute errors so that outliers count less."""
+    sums = SeasonalSums(layout.shape)
+    for month, error in errors:
+        sums.add(month, np.abs(error))
+    yearly = typical_size(layout, sums.total.sum(0), sums.count.sum(0))
+    spread = np.sqrt(np.pi / 2) * yearly * seasonal_factor(layout, sums.total, sums.count)
+    return spread.clip(SMALLEST_SPREAD).astype(np.float32)
+
+
+def headroom_class(fill: np.ndarray, spread: np.ndarray, floor: float | None) -> np.ndarray:
+    if floor is None:
+        return np.full(fill.shape, len(HEADROOM_EDGES))
+    return np.count_nonzero([fill - floor >= edge * spread for edge in HEADROOM_EDGES], axis=0)
+
+
+def measure_quantiles(errors: np.ndarray, classes: np.ndarray) -> list[list[float]]:
+    """For each class, how far below and above the fill the interval ends, in spreads."""
+    quantiles = []
+    for number in range(len(HEADROOM_EDGES) + 1):
+        own = errors[classes == number]
+        sample = own if len(own) >= FEWEST_IN_CLASS else errors
+        ends: Sequence[float] = [-GAUSSIAN_HALF_WIDTH, GAUSSIAN_HALF_WIDTH]
+        if len(sample):
+            ends = np.quantile(sample, [(1 - COVERAGE) / 2, (1 + COVERAGE) / 2]).tolist()
+        quantiles.append([max(-ends[0], 0.1), max(ends[1], 0.1)])
+    return quantiles
+
+
+def covering_size(errors: np.ndarray) -> float:
+    """The half-width that would hold 90% of these errors."""
+    return max(float(np.quantile(np.abs(errors), COVERAGE)), 1e-3)

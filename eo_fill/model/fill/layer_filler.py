@@ -1,0 +1,98 @@
+"""One layer's month: the fill, its interval and its flags."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from eo_fill.core.months import from_ordinal, ordinal
+from eo_fill.model.fill.filled_month import Flag
+from eo_fill.model.fill.first_guess import Background
+from eo_fill.model.fill.intervals import headroom_class
+from eo_fill.model.keys import months_in_sight
+from eo_fill.model.kriging.correction import Corrector, Persistence
+from eo_fill.model.kriging.local_kriging import Covariance
+
+NOTABLE_CORRECTION = 0.99
+MASKS_KEPT = 80
+
+
+@dataclass(frozen=True)
+class GapWidths:
+    """The interval is widened by `factor * age**growth`, at `age` months from an observation."""
+
+    longest: int
+    """The greatest age that was validated."""
+    factor: float = 0.97
+    growth: float = 0.04
+
+
+class LayerFiller:
+    def __init__(self, background: Background, widths: GapWidths) -> None:
+        self.background, self.widths = background, widths
+        self.output, self.layout = background.output, background.graph.layout
+        self.meta = meta = background.part.meta
+        covariance = (
+            Covariance(background.part["modes"], meta["kriging"]) if "kriging" in meta else None
+        )
+        persistence = [Persistence(**scale) for scale in meta.get("persistence", [])]
+        self.corrector = Corrector(
+            self.layout, self.output.domain, background.residual, persistence, covariance
+        )
+        self._seen = lru_cache(MASKS_KEPT)(
+            lambda month: np.isfinite(background.record.read(background.layer, from_ordinal(month)))
+        )
+
+    def fill(self, month: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Values, flags, and the interval's lower and upper ends."""
+        background = self.background
+        observed = background.observed(month)
+        gaps = self.output.domain & np.isnan(observed)
+        flag = np.where(np.isnan(observed), Flag.OUTSIDE_DOMAIN, Flag.OBSERVED).astype(np.uint8)
+        if not gaps.any():
+            return observed.copy(), flag, observed.copy(), observed.copy()
+
+        spread = background.spread(month)
+        residual = np.zeros(self.layout.shape, np.float32)
+        after_time = after_space = np.ones_like(residual)
+        if self.corrector.persistence:
+            residual, after_time, after_space = self.corrector.correct(month)
+        values = background.bounded(
+            self.output.physical(month, background.anomaly(month) + residual * spread)
+        )
+
+        age = self.ages(month, gaps)
+        by_age = self.widths.factor * age.astype(np.float32) ** self.widths.growth
+        # Near the rim of a hole its own calibration applies; deep inside, that of a whole month.
+        calibrated = by_age**after_space * self.meta.get("hole_width", 1) ** (1 - after_space)
+        size = (
+            spread * self.output.scale * np.sqrt(after_space * after_time**after_space) * calibrated
+        )
+        classes = headroom_class(values, size.clip(1e-38), self.meta["floor"])
+        below, above = np.array(self.meta["quantiles"]).T
+        lower = background.bounded(values - below[classes] * size)
+        upper = background.bounded(values + above[classes] * size)
+
+        kind = np.where(background.trust(month) > 0, Flag.LINK, Flag.CLIMATOLOGY)
+        unseen_season = self.output.part["count"][month % 12] == 0
+        kind[after_space * after_time < NOTABLE_CORRECTION] = Flag.RESIDUAL_CORRECTED
+        kind[((age > self.widths.longest) | unseen_season) & (after_space > 0.5)] = (
+            Flag.EXTRAPOLATED
+        )
+        flag[gaps] = kind[gaps]
+        values, lower, upper = (np.where(gaps, field, observed) for field in (values, lower, upper))
+        return values, flag, lower, upper
+
+    def ages(self, month: int, gaps: np.ndarray) -> np.ndarray:
+        """Months to each gap cell's nearest observation; one past the longest validated at most."""
+        longest = self.widths.longest
+        age, unresolved = np.full(gaps.shape, longest + 1), gaps.copy()
+        in_sight = months_in_sight(from_ordinal(month), longest, from_ordinal(self.layout.last))
+        for other in sorted(map(ordinal, in_sight), key=lambda other: abs(other - month)):
+            if not unresolved.any():
+                break
+            if self.background.is_observed(self.background.layer, other):
+                found = unresolved & self._seen(other)
+                age[found] = abs(other - month)
+                unresolved &= ~found
+        return age

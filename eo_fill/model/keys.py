@@ -1,0 +1,61 @@
+"""Names for a model and for a month's fill, worked out from digests alone."""
+
+from dataclasses import asdict
+
+from eo_fill.config.tables import ModelConfig
+from eo_fill.core.cube import Record
+from eo_fill.core.files import digest_of
+from eo_fill.core.months import Month, month_range, shift
+from eo_fill.model.manifest import FORMAT_VERSION, Manifest, Roles
+
+MEMORY = 6
+"""A link sees its inputs from this many months before to one month after."""
+REACH = 3
+"""Residuals are carried this many months into a gap."""
+
+
+def data_digests(record: Record, roles: Roles) -> dict[str, dict[Month, str]]:
+    return {
+        layer: {month: str(record.digest(layer, month)) for month in record.months(layer)}
+        for layer in [*roles.inputs, *roles.outputs]
+    }
+
+
+def model_id(record: Record, roles: Roles, config: ModelConfig) -> str:
+    return digest_of(
+        FORMAT_VERSION,
+        asdict(config.settings()),
+        roles.model_dump(),
+        record.lat.tolist(),
+        record.lon.tolist(),
+        data_digests(record, roles),
+    )
+
+
+def months_in_sight(month: Month, longest_gap: int, last_trained: Month) -> list[Month]:
+    """The months whose observations of a layer bear on its fill for `month`.
+
+    Months that arrive after training count only within REACH, so that each new one refreshes a
+    few items and not years of them.
+    """
+    distance = max(longest_gap, REACH)
+    last = min(shift(month, distance), max(shift(month, REACH), last_trained))
+    return month_range(shift(month, -distance), last)
+
+
+def last_observed(record: Record, layer: str, month: Month) -> Month | None:
+    return max((seen for seen in record.months(layer) if seen <= month), default=None)
+
+
+def fill_key(manifest: Manifest, record: Record, layer: str, month: Month) -> str:
+    longest_gap = manifest.layers[layer].validation.longest_gap
+    own_months = months_in_sight(month, longest_gap, manifest.last_month)
+    input_months = month_range(shift(month, -REACH - MEMORY), shift(month, REACH + 1))
+    return digest_of(
+        manifest.id,
+        layer,
+        month,
+        last_observed(record, layer, month),
+        [record.digest(layer, other) for other in own_months],
+        [record.digest(name, other) for name in manifest.roles.inputs for other in input_months],
+    )

@@ -1,0 +1,1 @@
+"""Carrying residuals into gaps, in space and time."""

@@ -1,0 +1,196 @@
+"""Local kriging of a residual map into its holes.
+
+The covariance mixes that of past residual maps, tapered with distance, with a stationary one.
+Each small block of cells is solved from a bounded set of neighbours, so cost grows with the holes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eo_fill.model.data.arrays import to_half, to_single, zeroed
+from eo_fill.model.data.patches import Layout
+from eo_fill.model.kriging.neighbourhoods import NEIGHBOURS, SIDE, Blocks, Neighbourhoods
+from eo_fill.model.regression.solving import Cholesky, products
+
+BLOCKS_AT_ONCE = 32
+
+FIRST_GUESS = {
+    "taper length": 16.0,
+    "smooth share": 0.1,
+    "smooth length": 4.0,
+    "rough share": 0.03,
+    "rough length": 4.0,
+    "nugget": 0.01,
+}
+TUNING_MAPS = 24
+TUNING_STEPS = 40
+HOLE_RADII = (1, 2, 4)
+HOLE_SHARE = 0.3
+
+
+@dataclass(frozen=True)
+class Covariance:
+    modes: np.ndarray
+    """(cell, map): weighted past residuals, whose products are the sample covariance."""
+    parameters: Sequence[float]
+
+
+def _by_distance(blocks: Blocks, parameters: Tensor) -> tuple[Tensor, Tensor]:
+    """(block, cell, neighbour): the taper, and the stationary covariance.
+
+    Both are looked up by offset, of which there are far fewer than there are pairs of cells.
+    """
+    taper, smooth_share, smooth_length, rough_share, rough_length, _ = parameters
+    stretches, table = np.unique(blocks.stretch, return_inverse=True)
+    steps = torch.arange(1.0 - SIDE, SIDE)
+    across = torch.from_numpy(stretches).float()[:, None, None] * steps
+    distance = torch.hypot(steps[:, None], across).flatten()
+    fading, reach = distance / taper, distance / smooth_length
+    tapered = (1 + fading) * torch.exp(-fading)
+    stationary = smooth_share * (1 + reach) * torch.exp(-reach)
+    stationary = stationary + rough_share * torch.exp(-distance / rough_length)
+    places, size = blocks.rows * len(steps) + blocks.columns, len(steps) ** 2
+    centred = torch.from_numpy(places + table[:, None] * size + size // 2).int()
+    pairs = centred[..., None] - torch.from_numpy(places[:, None, :NEIGHBOURS]).int()
+    return (
+        tapered.index_select(0, pairs.flatten()).view(pairs.shape),
+        stationary.index_select(0, pairs.flatten()).view(pairs.shape),
+    )
+
+
+def _solve(blocks: Blocks, modes: np.ndarray, parameters: Tensor) -> tuple[Tensor, Tensor]:
+    """Each own cell's weights on its block's neighbours, and the share of its variance left."""
+    _, smooth_share, _, rough_share, _, nugget = parameters
+    shapes = torch.from_numpy(to_single(modes))
+    size = torch.linalg.vector_norm(shapes, dim=-1).clamp(min=0.05**0.5)
+    shapes /= size[..., None]
+    tapered, stationary = _by_distance(blocks, parameters)
+    correlation = stationary.addcmul_(tapered, products(shapes, shapes[:, :NEIGHBOURS]))
+    usable = torch.from_numpy(blocks.usable)
+    if not usable[:, :NEIGHBOURS].all():
+        correlation = correlation * usable.float()[..., None] * usable[:, None, :NEIGHBOURS].float()
+    noise = nugget + 3e-4
+
+    def factorised(noises: Tensor) -> Cholesky:
+        among = correlation[:, :NEIGHBOURS].clone()
+        among.diagonal(dim1=1, dim2=2).add_(torch.where(usable[:, :NEIGHBOURS], noises, 1.0))
+        return Cholesky(among)
+
+    cholesky = factorised(noise)
+    if cholesky.failed.any():
+        # Rounding can break a nearly singular system; more noise only makes the estimate shyer.
+        cholesky = factorised(noise + 0.05 * torch.from_numpy(cholesky.failed)[:, None])
+    whitened = cholesky.solve(correlation[:, NEIGHBOURS:])
+    left = 1 - whitened.square().sum(-1) / (1 + smooth_share + rough_share + noise)
+    weights = cholesky.solve(whitened, transposed=True) / size[:, None, :NEIGHBOURS]
+    return weights * size[:, NEIGHBOURS:, None], left.clamp(min=1e-4)
+
+
+class Kriging:
+    """The weights that fill one pattern of holes, for any field that has it."""
+
+    def __init__(
+        self, layout: Layout, covariance: Covariance | None, known: np.ndarray, wanted: np.ndarray
+    ) -> None:
+        self.left = (~known).astype(np.float32)
+        """The share of each cell's variance that is left."""
+        self._groups = []
+        if covariance is None or not (known.any() and wanted.any()):
+            return
+        neighbourhoods = Neighbourhoods(layout, known, wanted)
+        parameters = torch.tensor(covariance.parameters)
+        for start in range(0, len(neighbourhoods.corners), BLOCKS_AT_ONCE):
+            blocks = neighbourhoods.blocks(neighbourhoods.corners[start : start + BLOCKS_AT_ONCE])
+            if not len(blocks.cells):
+                continue
+            weights, left = _solve(blocks, covariance.modes[blocks.cells], parameters)
+            block, own = np.nonzero(blocks.usable[:, NEIGHBOURS:])
+            cells = blocks.cells[block, NEIGHBOURS + own]
+            self.left.ravel()[cells] = left.numpy()[block, own]
+            sources = blocks.cells[:, :NEIGHBOURS].astype(np.int32)
+            self._groups.append((cells, block, sources, to_half(weights.numpy()[block, own])))
+
+    def complete(self, field: np.ndarray) -> np.ndarray:
+        """With estimates at the wanted cells, and 0 at any other that is not known."""
+        known = zeroed(to_single(field))
+        completed = known.copy()
+        for cells, block, sources, weights in self._groups:
+            completed.ravel()[cells] = np.vecdot(to_single(weights), known.take(sources)[block])
+        return completed
+
+
+def _inpaint(layout: Layout, field: np.ndarray) -> np.ndarray:
+    """A quick, smooth completion, for maps that only serve to estimate the covariance."""
+    known = np.isfinite(field)
+    values, weights = zeroed(field), known.astype(np.float32)
+    guess = np.zeros_like(values)
+    for radius in (6, 2.5, 1):
+        guess = (layout.blur(values, radius) + 0.02 * guess) / (layout.blur(weights, radius) + 0.02)
+    return np.where(known, field, guess)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """Blocks of holes that were cut in a known map."""
+
+    blocks: Blocks
+    modes: np.ndarray
+    values: Tensor
+
+    def errors(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
+        weights, left = _solve(self.blocks, self.modes, parameters)
+        estimate = (weights * self.values[:, None, :NEIGHBOURS]).sum(-1)
+        return estimate - self.values[:, NEIGHBOURS:], left
+
+
+def fit_covariance(
+    layout: Layout, maps: np.ndarray, importance: np.ndarray, seed: int
+) -> tuple[Covariance, np.ndarray]:
+    """Learn from (month, lat, lon) residuals, by cutting holes in some and refilling them.
+
+    Also returns the errors in those holes, over the standard deviation that kriging expected.
+    """
+    random = np.random.default_rng(seed)
+    counts = np.isfinite(maps).sum((1, 2))
+    weights = (counts / counts.max()) ** 4
+    by_map = np.empty((len(maps), layout.size), np.float16)
+    for index, weight in enumerate(weights / weights.sum()):
+        by_map[index] = to_half(_inpaint(layout, maps[index]).ravel() * float(weight) ** 0.5)
+    modes = np.ascontiguousarray(by_map.T)
+
+    trials = []
+    for index in random.choice(len(maps), TUNING_MAPS, p=weights / weights.sum()):
+        noise = layout.blur(random.normal(size=layout.shape), random.choice(HOLE_RADII))
+        observed = np.isfinite(maps[index])
+        hidden = observed & (noise <= np.quantile(noise[observed], HOLE_SHARE))
+        neighbourhoods = Neighbourhoods(layout, observed & ~hidden, hidden)
+        blocks = neighbourhoods.blocks(random.choice(neighbourhoods.corners, 4))
+        # A map must not help to predict itself, nor may its neighbours in time.
+        others = np.abs(np.arange(len(maps)) - index) > 1
+        values = np.where(blocks.usable, maps[index].take(blocks.cells), 0)
+        if len(values):
+            trials.append(_Trial(blocks, modes[blocks.cells] * others, torch.from_numpy(values)))
+
+    logs = torch.tensor(list(FIRST_GUESS.values())).log().requires_grad_()
+    if not trials:  # no hole had an observation within reach
+        return Covariance(modes, list(FIRST_GUESS.values())), maps[np.isfinite(maps)]
+    optimiser = torch.optim.Adam([logs], 0.25, betas=(0.7, 0.95))
+    for step in range(TUNING_STEPS):
+        loss = torch.tensor(1e-12)
+        for trial in (trials[index] for index in random.choice(len(trials), 2)):
+            weight = (importance.take(trial.blocks.cells) * trial.blocks.usable)[:, NEIGHBOURS:]
+            loss = loss + (trial.errors(logs.exp())[0].square() * torch.from_numpy(weight)).sum()
+        optimiser.zero_grad()
+        loss.log().backward()
+        optimiser.step()
+        optimiser.param_groups[0]["lr"] = 0.25 * min(1, 2 - 2 * step / TUNING_STEPS)
+
+    parameters, surprises = logs.detach().exp(), []
+    for trial in trials:
+        errors, left = trial.errors(parameters)
+        surprises.append((errors / left.sqrt()).numpy()[trial.blocks.usable[:, NEIGHBOURS:]])
+    return Covariance(modes, parameters.tolist()), np.concatenate(surprises)

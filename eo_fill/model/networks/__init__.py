@@ -1,0 +1,1 @@
+"""The U-Nets, and the ensembles that combine predictors."""

@@ -1,0 +1,1 @@
+"""The per-cell ridge regressions, and the boosted trees."""

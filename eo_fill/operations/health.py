@@ -1,0 +1,102 @@
+"""Inputs that have stopped or drifted, which makes fills worse than validation found them."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from statistics import fmean
+
+from pydantic import BaseModel
+
+from eo_fill.archive import Archive
+from eo_fill.config.project import Project
+from eo_fill.core.errors import EoFillError
+from eo_fill.core.files import digest_of, replacing
+from eo_fill.core.months import describe_months
+from eo_fill.model.manifest import MANIFEST_NAME, Manifest
+from eo_fill.operations.run_state import Basis
+from eo_fill.product.spec.records import Item
+
+RECENT_MONTHS = 12
+STEADY_MONTHS = 3
+"""Fewer odd months than this are weather, unless they are twice as odd as the limit."""
+
+
+def recent_drift(manifest: Manifest, items: Sequence[Item]) -> dict[str, list[float]]:
+    """Each input's drift in the latest months that the model never saw, oldest first."""
+    later = [item for item in items if item.month > manifest.last_month][-RECENT_MONTHS:]
+    return {
+        name: [item.quality.input_drift[name] for item in later if name in item.quality.input_drift]
+        for name in manifest.roles.inputs
+    }
+
+
+def input_warnings(
+    settings: Project, archive: Archive, items: Mapping[str, Sequence[Item]]
+) -> list[str]:
+    """`items` are each output's, in order."""
+    return [*_stopped(settings, archive, items), *_drifted(settings, items)]
+
+
+def _stopped(settings: Project, archive: Archive, items: Mapping[str, Sequence[Item]]) -> list[str]:
+    published = sorted({item.month for own in items.values() for item in own})
+    warnings = []
+    for name in settings.inputs:
+        last, failed = max(archive.months(name), default=""), archive.failed(name, published)
+        later = [month for month in published if month > last and month not in failed]
+        if last and later:
+            verb = "stopped" if len(later) >= STEADY_MONTHS else "so far ends"
+            warnings.append(
+                f"the input {name} {verb} in {last}. Fills of {describe_months(later)} are made "
+                "without it, so their error may be above the validation error."
+            )
+    return warnings
+
+
+def _drifted(settings: Project, items: Mapping[str, Sequence[Item]]) -> list[str]:
+    limit, worst = settings.retrain.max_drift, dict[str, float]()
+    for own in filter(None, items.values()):
+        folder = settings.models_folder / own[-1].quality.model
+        if not (folder / MANIFEST_NAME).exists():
+            continue
+        for name, drifts in recent_drift(Manifest.load(folder), own).items():
+            for months in range(1, len(drifts) + 1):
+                drift = fmean(drifts[-months:])
+                if drift > limit * (1 if months >= STEADY_MONTHS else 2):
+                    worst[name] = max(drift, worst.get(name, 0))
+    return [
+        f"the input {name} has drifted: its latest anomalies are {drift:.1f} times those that the "
+        "model learned from. Check its source before trusting the latest fills."
+        for name, drift in sorted(worst.items())
+    ]
+
+
+class Receipt(BaseModel):
+    """Since when the archive has held what it holds."""
+
+    content: str
+    since: datetime
+
+
+def note_receipt(basis: Basis) -> datetime:
+    """Return when the archive was first seen as it is now."""
+    archive, path = Archive(basis.archive_path), basis.settings.state_folder / "received.json"
+    layers = sorted(basis.settings.layers)
+    content = digest_of(
+        [[archive.digest(layer, month) for month in archive.months(layer)] for layer in layers]
+    )
+    receipt = Receipt.model_validate_json(path.read_bytes()) if path.exists() else None
+    if receipt is None or receipt.content != content:
+        receipt = Receipt(content=content, since=datetime.now(UTC))
+        with replacing(path) as partial:
+            partial.write_text(receipt.model_dump_json())
+    return receipt.since
+
+
+def check_silence(basis: Basis, since: datetime) -> None:
+    days = (datetime.now(UTC) - since).days
+    if days >= basis.settings.schedule.max_silent_days:
+        raise EoFillError(
+            f"{basis.settings.file}: no source has delivered anything for {days} days, since "
+            f"{since:%Y-%m-%d}. The product is intact, but is not growing. See where each layer "
+            "ends with `eo-fill status`; then mend or chain its source, or raise "
+            "schedule.max_silent_days."
+        )

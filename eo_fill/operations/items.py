@@ -1,0 +1,230 @@
+"""Finding the items that a version lacks, and making them on the cluster."""
+
+import math
+import shutil
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import groupby, pairwise
+from pathlib import Path
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from eo_fill.archive import Archive, LayerInfo, Origin
+from eo_fill.config.project import Project
+from eo_fill.core.files import digest_of, replacing
+from eo_fill.core.months import Month, is_over, span
+from eo_fill.model.fill.filled_month import FilledMonth, Flag
+from eo_fill.model.keys import fill_key
+from eo_fill.model.manifest import Manifest
+from eo_fill.operations.job import Job
+from eo_fill.operations.versions import Version
+from eo_fill.product.read.releases import is_intact
+from eo_fill.product.read.store import Store
+from eo_fill.product.spec.records import Item, LayerSpec, describe_layer, item_key
+from eo_fill.product.write.publishing import Draft
+
+# A task also works through the months either side of its own, but a lost worker costs all of it.
+MIN_MONTHS_PER_TASK, MAX_MONTHS_PER_TASK = 8, 36
+HOLE_WORK = 8
+"""Kriging a map that is all holes takes about this many times the rest of an item's work."""
+
+Items = dict[str, dict[Month, Item]]
+"""By layer and month."""
+
+Bounds = tuple[float | None, float | None]
+
+_BATCH = TypeAdapter(list[tuple[str, Item]])
+
+
+@dataclass(frozen=True)
+class Order:
+    """One item to make."""
+
+    spec: LayerSpec
+    month: Month
+    key: str
+    origin: Origin | None
+    previous: Item | None
+    bounds: Bounds | None = None
+    """The layer's valid range, where that is narrower than its model knew."""
+
+
+@dataclass
+class Plan:
+    items: Items = field(default_factory=dict)
+    """Those that exist and are up to date, or that stand in for a failed download."""
+    orders: list[Order] = field(default_factory=list)
+    pending: dict[str, list[Month]] = field(default_factory=dict)
+    specs: dict[str, LayerSpec] = field(default_factory=dict)
+
+
+def journal_folder(project: Project, version_name: str) -> Path:
+    return project.state_folder / "journal" / version_name
+
+
+def read_journal(folder: Path) -> list[tuple[str, Item]]:
+    """The layer and item of all that was written for a release that is not yet published."""
+    batches = sorted(folder.glob("[!.]*.json"))
+    return [entry for batch in batches for entry in _BATCH.validate_json(batch.read_bytes())]
+
+
+def clear_journal(project: Project, version_name: str) -> None:
+    shutil.rmtree(journal_folder(project, version_name), ignore_errors=True)
+
+
+def covered_months(settings: Project, archive: Archive, published: Items) -> list[Month]:
+    """From the first to the last month that any layer has, failed to get, or has published."""
+    observed = archive.span(list(settings.layers))
+    failed = [month for layer in settings.layers for month in archive.failed(layer)]
+    standing = [
+        month
+        for layer in settings.outputs
+        for month in published.get(layer, {}).keys() - settings.layers[layer].skipped
+    ]
+    return span([*observed, *failed, *filter(is_over, standing)])
+
+
+def plan_items(
+    job: Job, settings: Project, version: Version, archive: Archive, published: Items
+) -> Plan:
+    """Reads the ledger and the manifests, and no map."""
+    months = covered_months(settings, archive, published)
+    failed = {layer: archive.failed(layer, months) for layer in settings.layers}
+    manifests = {model: Manifest.load(settings.models_folder / model) for model in version.models}
+    journal = _intact_journal(job, version)
+    plan = Plan()
+    for layer in settings.outputs:
+        specs = {
+            model: describe_layer(layer, archive.info(layer), archive.grid, m, settings.product)
+            for model, m in manifests.items()
+        }
+        plan.specs[layer] = specs[version.assignment(layer, months[-1]).model]
+        items, pending = plan.items.setdefault(layer, {}), plan.pending.setdefault(layer, [])
+        for month in months:
+            previous = published.get(layer, {}).get(month)
+            # Filling now would publish an outage as a gap, or as a month with fewer inputs.
+            if any(month in failed[needed] for needed in (layer, *settings.inputs)):
+                if previous:
+                    items[month] = previous
+                else:
+                    pending.append(month)
+                continue
+            assignment = version.assignment(layer, month)
+            spec, origin = specs[assignment.model], archive.origin(layer, month)
+            fill = fill_key(manifests[assignment.model], archive, layer, month)
+            bounds = _narrower_bounds(archive.info(layer), manifests[assignment.model], layer)
+            key = item_key(spec, digest_of(fill, assignment.since_version, *bounds or ()), origin)
+            if previous and previous.key == key:
+                items[month] = previous
+            elif unpublished := journal.get((layer, month, key)):
+                items[month] = unpublished
+            else:
+                plan.orders.append(Order(spec, month, key, origin, previous, bounds))
+    return plan
+
+
+def _narrower_bounds(info: LayerInfo, manifest: Manifest, layer: str) -> Bounds | None:
+    low, high = manifest.roles.valid_ranges.get(layer, (None, None))
+    raises_floor = info.valid_min is not None and (low is None or info.valid_min > low)
+    lowers_top = info.valid_max is not None and (high is None or info.valid_max < high)
+    return (info.valid_min, info.valid_max) if raises_floor or lowers_top else None
+
+
+def _within(filled: FilledMonth, bounds: Bounds) -> FilledMonth:
+    values, lower, upper = (
+        np.where(filled.flag == Flag.OBSERVED, field, np.clip(field, bounds[0], bounds[1]))
+        for field in (filled.values, filled.lower, filled.upper)
+    )
+    return replace(filled, values=values, lower=lower, upper=upper)
+
+
+def _intact_journal(job: Job, version: Version) -> dict[tuple[str, Month, str], Item]:
+    entries = read_journal(journal_folder(job.project, version.name))
+    sizes = job.store.sizes("data") if entries else {}
+    return {
+        (layer, item.month, item.key): item for layer, item in entries if is_intact(item, sizes)
+    }
+
+
+def fill_items(job: Job, version: Version, archive: Archive, plan: Plan) -> dict[str, Draft]:
+    """Carry out the plan's orders, and return all that the release will hold, by layer."""
+    models = job.project.models_folder
+    if plan.orders:
+        label, done = "Filling", 0
+        job.progress(label, done, len(plan.orders))
+        journal = journal_folder(job.project, version.name)
+        memo = job.project.state_folder / "memo"
+        calls = [
+            (models / batch[0].spec.model_id, archive, job.store, batch, journal, memo)
+            for batch in _batches(plan.orders, max(len(job.cluster().client.nthreads()), 1))
+        ]
+        for made in job.compute(_fill_batch, calls):
+            for layer, item in made:
+                plan.items[layer][item.month] = item
+            done += len(made)
+            job.progress(label, done, len(plan.orders))
+    return {
+        layer: Draft(
+            spec,
+            [item for _, item in sorted(plan.items[layer].items())],
+            plan.pending[layer],
+            models / spec.model_id,
+        )
+        for layer, spec in plan.specs.items()
+    }
+
+
+def _batches(orders: list[Order], workers: int) -> Iterator[list[Order]]:
+    """Runs of months for one model, cut so that every worker gets one."""
+    ordered = sorted(orders, key=lambda order: (order.spec.model_id, order.month))
+    for _, of_model in groupby(ordered, key=lambda order: order.spec.model_id):
+        by_month = [list(group) for _, group in groupby(of_model, key=lambda order: order.month)]
+        rounds = math.ceil(len(by_month) / (MAX_MONTHS_PER_TASK * workers))
+        runs = max(1, min(rounds * workers, len(by_month) // MIN_MONTHS_PER_TASK))
+        for start, end in pairwise(len(by_month) * run // runs for run in range(runs + 1)):
+            run = [order for month in by_month[start:end] for order in month]
+            yield from _split_by_layer(run, max(1, workers // runs))
+
+
+def _split_by_layer(orders: list[Order], count: int) -> Iterator[list[Order]]:
+    """Into at most `count` parts of about equal work, going by the holes filled before."""
+    work: dict[str, float] = defaultdict(float)
+    for order in orders:
+        holes = order.previous.quality.filled_share if order.previous else 0
+        work[order.spec.name] += 1 + HOLE_WORK * holes * (holes < 1)
+    parts: list[set[str]] = [set() for _ in range(min(count, len(work)))]
+    for layer in sorted(work, key=lambda name: -work[name]):
+        min(parts, key=lambda layers: sum(work[name] for name in layers)).add(layer)
+    for layers in parts:
+        yield [order for order in orders if order.spec.name in layers]
+
+
+def _fill_batch(
+    model_folder: Path,
+    archive: Archive,
+    store: Store,
+    orders: list[Order],
+    journal: Path,
+    memo: Path,
+) -> list[tuple[str, Item]]:
+    import dask
+
+    from eo_fill.model.fill.filler import Filler
+    from eo_fill.product.write.assets import write_item
+
+    filler, made = Filler(model_folder, archive, memo), []
+    # On a worker, xarray would otherwise ask the scheduler for a lock at every NetCDF call.
+    with dask.config.set(scheduler="synchronous"):
+        for order in orders:
+            filled = filler.fill(order.spec.name, order.month)
+            filled = _within(filled, order.bounds) if order.bounds else filled
+            item = write_item(
+                store, order.spec, order.month, filled, order.key, order.origin, order.previous
+            )
+            made.append((order.spec.name, item))
+    with replacing(journal / f"{uuid.uuid4().hex}.json") as partial:
+        partial.write_bytes(_BATCH.dump_json(made))
+    return made

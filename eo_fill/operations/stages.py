@@ -1,0 +1,212 @@
+"""A run's stages up to its model. Each does only what is missing, and needs the "run" lock."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from eo_fill.archive import Archive
+from eo_fill.config.project import Project
+from eo_fill.core.cube import Record
+from eo_fill.core.errors import EoFillError
+from eo_fill.core.months import describe_months
+from eo_fill.model.manifest import Manifest, Roles
+from eo_fill.operations.definitions import data_digest
+from eo_fill.operations.job import Job
+from eo_fill.operations.publication import find_standing, record_standing
+from eo_fill.operations.run_state import Basis, ChangedSettingsError, find_basis
+from eo_fill.operations.snapshots import contradicted_months
+from eo_fill.operations.versions import FIRST_VERSION, Assignment, Version, free_name, save_version
+from eo_fill.product.spec.records import Release
+
+
+def begin(job: Job, ignoring: str | None = None) -> Basis:
+    """Find the version to continue. If that raises, nothing has been written.
+
+    Work that only needs the archive can pass "model." as `ignoring`, to let those keys differ.
+    """
+    standing = find_standing(job.project, job.store)
+    try:
+        basis = find_basis(job.project, standing, ignoring)
+    except ChangedSettingsError as change:
+        _accept_moved_sources(job, change)
+        return begin(job, ignoring)
+    record_standing(job.project, job.store, standing)
+    if basis.note:
+        job.summary.notes.append(basis.note)
+    return basis
+
+
+def _accept_moved_sources(job: Job, change: ChangedSettingsError) -> None:
+    """A new `source` needs no new version if it gives the values that the archive has."""
+    moved = [key.split(".")[1] for key in change.keys if key.split(".")[2:] == ["source"]]
+    if len(moved) < len(change.keys):
+        raise change
+    archive = Archive(job.project.folder / change.version.archive)
+    for layer, months in contradicted_months(job, archive, moved).items():
+        raise EoFillError(
+            f"{change}\nThe new source of {layer} has other values for {describe_months(months)}."
+        )
+    save_version(job.project, change.version)
+
+
+def ingest(job: Job, settings: Project, archive_path: Path) -> None:
+    """Failures go into the summary, so that the run can do the rest and fail at its end."""
+    from eo_fill.ingest.ingestion import ingest as ingest_layers
+
+    stamp = _ingest_stamp(settings, archive_path)
+    stamp.parent.mkdir(parents=True, exist_ok=True)
+    for other in set(stamp.parent.iterdir()) - {stamp}:
+        other.unlink()
+    archive_path.parent.mkdir(exist_ok=True)
+    report = ingest_layers(
+        settings.grid,
+        settings.layers,
+        settings.folder,
+        archive_path,
+        job.progress,
+        settings.archive_paths,
+        job.phase,
+    )
+    stamp.touch()
+    for layer, months in report.changed.items():
+        job.summary.ingested[layer] = sorted({*job.summary.ingested.get(layer, []), *months})
+    job.summary.notes += [note for note in report.notes if note not in job.summary.notes]
+    job.summary.failure = report.failure_message()
+
+
+def _ingest_stamp(settings: Project, archive_path: Path) -> Path:
+    """Exists once an ingest into this archive has run to its end with these settings."""
+    return settings.state_folder / "ingested" / archive_path.name / data_digest(settings)
+
+
+def open_archive(basis: Basis) -> Archive:
+    """A stage that is run alone must not take values decoded with other settings for these."""
+    stamp = _ingest_stamp(basis.settings, basis.archive_path)
+    if stamp.parent.exists() and not stamp.exists():
+        raise EoFillError(
+            f"{basis.archive_path} was not fully ingested with today's [grid] and [layers]. "
+            "Run `eo-fill ingest` first."
+        )
+    return Archive(basis.archive_path)
+
+
+def roles_of(settings: Project, archive: Archive) -> Roles:
+    if lacking := [layer for layer in settings.layers if not archive.months(layer)]:
+        raise EoFillError(
+            f"layers.{lacking[0]} has no observed month in the archive. "
+            "Check its source, then run `eo-fill ingest`."
+        )
+    infos = {layer: archive.info(layer) for layer in sorted(settings.layers)}
+    ranges = {layer: (info.valid_min, info.valid_max) for layer, info in infos.items()}
+    return Roles(inputs=settings.inputs, outputs=settings.outputs, valid_ranges=ranges)
+
+
+def train(job: Job, settings: Project, record: Record, roles: Roles) -> str:
+    """Return the id of the model for these settings and data, training it if need be."""
+    from eo_fill.model.keys import model_id
+    from eo_fill.training.splits import check_trainable
+
+    check_trainable(record, roles, settings.model)
+    folder = settings.models_folder / model_id(record, roles, settings.model)
+    if not folder.is_dir():
+        job.phase("Train", partial(_train, job, settings, record, roles))
+        job.summary.trained = str(folder)
+    return folder.name
+
+
+def _train(job: Job, settings: Project, record: Record, roles: Roles) -> None:
+    cluster = job.cluster()
+    cluster.check_libraries()
+    from eo_fill.training.cost import forecast
+    from eo_fill.training.plan import layout_of
+    from eo_fill.training.train import train_model
+
+    method = settings.model.settings()
+    extent = layout_of(record, roles, method)
+    expected = forecast(record, extent, method, cluster.client, cluster.resources)
+    job.tell(expected.describe(settings.folder))
+    train_model(
+        record,
+        roles,
+        settings.model,
+        settings.models_folder,
+        cluster.client,
+        cluster.resources,
+        job.progress,
+        job.run_phase,
+    )
+
+
+def ensure_model(job: Job, basis: Basis) -> Basis:
+    """Train if there is no model, or if the files that were failing at its training have arrived.
+
+    A model that takes the place of a published one starts a new version.
+    """
+    settings, old = basis.settings, basis.version
+    if old and not _awaited_files_arrived(job, basis, old):
+        return basis
+    archive = open_archive(basis)
+    if job.summary.failure and not all(map(archive.months, settings.layers)):
+        raise EoFillError("Nothing was trained or published.")  # the failure says why
+    model = train(job, settings, archive, roles_of(settings, archive))
+    standing = find_standing(job.project, job.store)
+    if old and old.state != "published" and standing.version({old.name: old}) is None:
+        name = old.name
+    elif standing.current is None:
+        name = free_name(settings, None, FIRST_VERSION)
+    elif standing.current.models == [model]:
+        name = standing.current.version
+    else:
+        name = retrained_name(settings, standing.release, archive, standing.current.version)
+    failing = {
+        layer: [one.location for one in archive.problems(layer)] for layer in settings.layers
+    }
+    version = Version(
+        name=name,
+        archive=basis.archive,
+        assignments=[Assignment(model=model, since_version=name)],
+        awaited={layer: locations for layer, locations in failing.items() if locations},
+        replaces=standing.current.version if old and standing.current else None,
+    )
+    save_version(settings, version)
+    if old and old.name != name:
+        # So that a rollback to it is not undone by the next run.
+        save_version(settings, old.model_copy(update={"awaited": {}, "state": "published"}))
+    if version.awaited:
+        job.summary.notes.append(
+            f"The model was trained while files of {', '.join(version.awaited)} were failing. "
+            "A later run replaces it once they have arrived."
+        )
+    return replace(basis, version=version)
+
+
+def _awaited_files_arrived(job: Job, basis: Basis, version: Version) -> bool:
+    """Half of them is enough, so that one that never comes does not keep a poor model for ever."""
+    if not version.awaited:
+        return False
+    archive = Archive(basis.archive_path)
+    awaited = {(layer, place) for layer, places in version.awaited.items() for place in places}
+    failing = {
+        (layer, one.location) for layer in version.awaited for one in archive.problems(layer)
+    }
+    learned = Manifest.load(basis.settings.models_folder / version.models[0]).data
+    has_more = any(
+        archive.digest(layer, month) != learned[layer].get(month)
+        for layer in {layer for layer, _ in awaited - failing}
+        for month in archive.months(layer)
+    )
+    if not has_more or 2 * len(awaited & failing) > len(awaited):
+        return False
+    reason = "files that were failing when the model was trained have arrived"
+    if basis.settings.retrain.enabled:
+        job.summary.notes.append(f"Retraining, because {reason}.")
+    else:
+        job.summary.notes.append(f"Retraining is off, but {reason}. `eo-fill reprocess` uses them.")
+    return basis.settings.retrain.enabled
+
+
+def retrained_name(
+    settings: Project, release: Release | None, archive: Archive, current: str
+) -> str:
+    last_month = archive.span(list(settings.layers))[-1]
+    return free_name(settings, release, f"retrained-{last_month}", current)

@@ -1,1 +1,0 @@
-"""Works out what is missing, and the Dask graph that makes it."""

@@ -1,0 +1,1 @@
+"""Opening, exporting, comparing and verifying a product. None of it imports torch."""

@@ -1,0 +1,44 @@
+"""What validation found cell by cell, published once for each model and layer."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from eo_fill.model.manifest import load_skill_map, load_validation_errors
+from eo_fill.product.read.store import Store
+from eo_fill.product.spec import layout
+from eo_fill.product.spec.records import File
+
+_HALF_MAX = float(np.finfo(np.float16).max)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    skill: np.ndarray
+    """(lat, lon): the fill's mean squared error over the climatology's."""
+    errors: np.ndarray
+    """(month, lat, lon): errors over the interval's half-width, in every `stride`th cell."""
+
+    @property
+    def stride(self) -> int:
+        return -(-self.skill.shape[1] // self.errors.shape[2])
+
+
+def publish_evidence(store: Store, model_folder: Path, layer: str) -> File:
+    skill, errors = (
+        load(model_folder, layer).clip(-_HALF_MAX, _HALF_MAX).astype(np.float16)
+        for load in (load_skill_map, load_validation_errors)
+    )
+    encoded = io.BytesIO()
+    np.savez_compressed(encoded, skill=skill, errors=errors)
+    content = encoded.getvalue()
+    path = layout.asset(layer, "validation", ".npz", content)
+    store.update(path, content)
+    return File.of(path, content)
+
+
+def read_evidence(store: Store, file: File) -> Evidence:
+    with np.load(io.BytesIO(store.read(file.path))) as arrays:
+        return Evidence(arrays["skill"].astype(np.float32), arrays["errors"].astype(np.float32))

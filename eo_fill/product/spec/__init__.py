@@ -1,0 +1,1 @@
+"""What a product's files are called and what they hold."""

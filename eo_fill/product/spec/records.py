@@ -1,0 +1,180 @@
+"""What a product records about itself. These are stored formats: add fields, never change one."""
+
+import hashlib
+import posixpath
+import re
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import BaseModel, StringConstraints
+
+from eo_fill.config.tables import ProductConfig
+from eo_fill.core.errors import EoFillError
+from eo_fill.core.files import digest_of
+from eo_fill.core.months import Month
+from eo_fill.model.fill.filled_month import Consistency
+from eo_fill.model.manifest import LayerModel, Manifest
+
+if TYPE_CHECKING:
+    from eo_fill.archive import Grid, LayerInfo, Origin
+
+FORMAT_VERSION = 1
+_VERSION_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
+
+Version = Annotated[str, StringConstraints(pattern=f"^{_VERSION_PATTERN}$")]
+
+
+class Cells(BaseModel):
+    """Centres and edges in degrees, in the order of a map's rows and columns."""
+
+    lat: list[float]
+    lon: list[float]
+    lat_edges: list[float]
+    lon_edges: list[float]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.lat), len(self.lon)
+
+
+class LayerSpec(BaseModel):
+    """All that a layer's files share."""
+
+    name: str
+    long_name: str
+    units: str | None
+    standard_name: str | None
+    credit: str | None
+    license: str
+    cells: Cells
+    model_id: str
+    model: LayerModel
+
+
+class Quality(Consistency):
+    """One month's `eo_fill:` properties, which its NetCDF repeats as `eo_fill_` attributes."""
+
+    model: str
+    link: str
+    predictors: list[str]
+    filled_share: float
+    flag_shares: dict[str, float]
+    source: str | None
+    adjusted: bool
+    validation_rmse: float
+    validation_bias: float
+    validation_climatology_rmse: float
+    validation_relative_mse: float
+    validation_interval_coverage: float
+
+
+class File(BaseModel):
+    path: str
+    size: int
+    sha256: str
+
+    @classmethod
+    def of(cls, path: str, content: bytes) -> "File":
+        return cls(path=path, size=len(content), sha256=hashlib.sha256(content).hexdigest())
+
+
+class Tiles(BaseModel):
+    """Where one variable's chunks lie in its NetCDF file, row by row."""
+
+    shape: tuple[int, int]
+    offsets: list[int]
+    sizes: list[int]
+
+
+class Item(BaseModel):
+    """One month of one layer."""
+
+    month: Month
+    key: str
+    """Changes whenever the content may have."""
+    content: str
+    """A digest of the values and their metadata, however they are encoded."""
+    quality: Quality
+    area_means: dict[str, float]
+    """Of "values", "lower" and "upper"; empty if no cell has a value."""
+    assets: dict[str, File]
+    tiles: dict[str, Tiles]
+
+
+class Index(BaseModel):
+    """A whole collection in one file, so that nobody has to open every item."""
+
+    spec: LayerSpec
+    items: list[Item]
+    pending: list[Month]
+    validation: File
+
+
+class LayerFiles(BaseModel):
+    collection: str
+    index: str
+
+
+class Edition(BaseModel):
+    """One version of the product, as it stands in a release."""
+
+    version: Version
+    recipe: dict[str, str]
+    """What the pipeline needs to know to continue this version."""
+    layers: dict[str, LayerFiles]
+
+
+class Release(BaseModel):
+    format_version: int = FORMAT_VERSION
+    id: str
+    previous: str | None
+    title: str
+    editions: list[Edition]
+    """Oldest first. All but the last are deprecated."""
+
+    @property
+    def current(self) -> Edition:
+        return self.editions[-1]
+
+    def edition(self, version: str | None) -> Edition:
+        """The named version, or the current one."""
+        for edition in reversed(self.editions):
+            if version is None or edition.version == version:
+                return edition
+        held = ", ".join(edition.version for edition in self.editions)
+        raise EoFillError(f"Release {self.id} has no version {version!r}. Choose from: {held}.")
+
+
+def describe_layer(
+    name: str, info: "LayerInfo", grid: "Grid", manifest: Manifest, config: ProductConfig
+) -> LayerSpec:
+    return LayerSpec(
+        name=name,
+        long_name=info.long_name or name,
+        units=info.units,
+        standard_name=info.standard_name,
+        credit=info.credit,
+        license=config.license,
+        cells=Cells(**{axis: list(getattr(grid, axis)) for axis in Cells.model_fields}),
+        model_id=manifest.id,
+        model=manifest.layers[name],
+    )
+
+
+def item_key(spec: LayerSpec, fill_key: str, origin: "Origin | None") -> str:
+    """Extend a fill's key with the metadata that its files carry. The model fixes the grid."""
+    naming = spec.model_dump(exclude={"cells", "model"})
+    return digest_of(fill_key, naming, source_name(origin), origin is not None and origin.adjusted)
+
+
+def source_name(origin: "Origin | None") -> str | None:
+    """The file's name alone: its folder or host is private, and changes when a project moves."""
+    return posixpath.basename(origin.location.partition("?")[0].rstrip("/")) if origin else None
+
+
+def check_version(version: str) -> None:
+    """A version names a folder and is part of URLs."""
+    if not re.fullmatch(_VERSION_PATTERN, version):
+        raise EoFillError(
+            f"{version!r} cannot name a version. Use up to 64 letters, digits, dots, dashes and "
+            "underscores, starting with a letter or digit, such as 2 or 2027.1."
+        )

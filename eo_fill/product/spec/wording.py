@@ -1,0 +1,43 @@
+"""The sentences that the NetCDF files, the catalog and the report share."""
+
+from importlib.metadata import version
+
+from eo_fill.product.spec.records import LayerSpec
+
+SOFTWARE_VERSION = version("eo-fill")
+METHOD_CITATION = (
+    'Pirvu et al. (2023), "Multi-Task Hypergraphs for Semi-supervised Learning using Earth '
+    'Observations", IEEE/CVF International Conference on Computer Vision Workshops.'
+)
+LINEAGE = "Observations kept as archived; gaps filled by a multi-task hypergraph of neural links."
+
+
+def title(spec: LayerSpec) -> str:
+    return f"{spec.long_name}, monthly, gap-filled"
+
+
+def summary(spec: LayerSpec) -> str:
+    return (
+        f"{spec.long_name}, by month, with gaps filled by eo-fill. Observed cells are unchanged "
+        f"and have {spec.name}_flag = 0. Every other value is an estimate, with a 90% interval "
+        f"from {spec.name}_lower to {spec.name}_upper."
+    )
+
+
+def circularity_warning(layer: str, predictors: list[str]) -> str:
+    if not predictors:
+        return f"Filled values of {layer} were estimated from its own record. They are not data."
+    return (
+        f"Filled values of {layer} were predicted from {', '.join(predictors)}. Studying them "
+        "against those layers is circular: the relationship was put there by the model. "
+        f"For such work use only cells where {layer}_flag is 0."
+    )
+
+
+def unit_label(units: str | None) -> str:
+    """CF's "1" for a pure number would read as part of the figure."""
+    return "" if units in (None, "1") else str(units)
+
+
+def keywords(spec: LayerSpec) -> list[str]:
+    return [spec.long_name, "gap filling", "monthly", "Earth observation"]

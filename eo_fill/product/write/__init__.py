@@ -1,0 +1,1 @@
+"""Writing items, and committing, restoring and deleting releases."""

@@ -1,1 +1,0 @@
-"""Errors, consistency, calibration and baselines."""

@@ -1,0 +1,133 @@
+"""One source of one layer, as the archive sees it: what is on offer, and its maps."""
+
+import hashlib
+import shutil
+import tempfile
+import uuid
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from eo_fill.config.layers import LayerConfig, SourceConfig
+from eo_fill.config.project import STATE_FOLDER
+from eo_fill.core.errors import EoFillError
+from eo_fill.sources.formats.raw import Request
+from eo_fill.sources.names import name_dates
+from eo_fill.sources.protocol import File, Source, public
+from eo_fill.sources.providers import neo_layers
+from eo_fill.sources.selection import Offer, Selection, select
+from eo_fill.sources.transports.local import LocalSource, members
+
+if TYPE_CHECKING:
+    from eo_fill.sources.decode import Map
+    from eo_fill.sources.transports.http import Hosts
+
+DECODER_VERSION = 1
+"""Raise it when a fix changes the values that some file gives: archives then read theirs again."""
+
+_DECODING_KEYS = {
+    *("neo", "gibs", "variable", "start", "scale", "offset", "units", "adjust"),
+    *("nodata", "palette_range", "palette_scale", "colormap", "picture_size"),
+}
+
+
+@dataclass
+class Session:
+    """What the sources of one run share: listings, connections and what to tidy up at its end."""
+
+    base: Path
+    stack: ExitStack
+    listings: dict[object, list[File]] = field(default_factory=dict)
+
+    @cached_property
+    def hosts(self) -> "Hosts":
+        from eo_fill.sources.transports.http import Hosts
+
+        return self.stack.enter_context(Hosts())
+
+
+class Feed:
+    """Modules that fetch or decode are imported on use, so that a run with nothing new is quick."""
+
+    def __init__(self, name: str, layer: LayerConfig, position: int, session: Session) -> None:
+        self.name, self.layer, self.position = name, layer, position
+        self.config = layer.chain[position]
+        self.label = public(self.config.source)
+        self.is_remote = "://" in self.config.source
+        self._session = session
+        self._source = _source(self.config, session)
+        self._kept: dict[File, tuple[Path, Path]] = {}
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """The keys that decide which values a file gives, where they are not at their defaults."""
+        keys = self.config.model_dump(mode="json", include=_DECODING_KEYS, exclude_defaults=True)
+        return keys | ({"neo": neo_layers.canonical(keys["neo"])} if "neo" in keys else {})
+
+    def select(self) -> Selection:
+        config = self.config
+        key = (self.name, self.position) if self.is_remote else config.source
+        if key not in self._session.listings:
+            self._session.listings[key] = self._source.files()
+        files = self._session.listings[key]
+        if config.gibs:
+            return Selection([Offer(file, month=name_dates(file.name)[0].month) for file in files])
+        return select(files, config)
+
+    @contextmanager
+    def fetched(self, offer: Offer, keep: bool = False) -> Iterator[Path]:
+        """The offer's file on this machine. With `keep`, a download also serves the next call."""
+        folder = Path(tempfile.gettempdir(), f"eo-fill-{uuid.uuid4().hex}")
+        folder, path = self._kept.pop(offer.file, (folder, None))
+        with ExitStack() as now:
+            (self._session.stack if keep else now).callback(
+                shutil.rmtree, folder, ignore_errors=True
+            )
+            path = path or self._source.fetch(offer.file, folder)
+            if keep:
+                self._kept[offer.file] = folder, path
+            yield path
+
+    def stamp(self, offer: Offer) -> str | None:
+        return self._source.stamp(offer.file)
+
+    def maps(self, offer: Offer, path: Path) -> Generator["Map", None, None]:
+        from eo_fill.sources.decode import decode
+
+        config = self.config
+        request = Request(offer.file.name, self.name, config.variable, config.start, offer.neo)
+        return decode(path, request, config, getattr(self._source, "read", None))
+
+
+def checksum(path: Path) -> str:
+    """The SHA-256 of a file, or of a Zarr store's files in order."""
+    digest = hashlib.sha256()
+    try:
+        for member in members(path):
+            with member.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+    except OSError as error:
+        raise EoFillError(f"it cannot be read: {error.strerror}. Restore or remove it.") from error
+    return digest.hexdigest()
+
+
+def _source(config: SourceConfig, session: Session) -> Source:
+    if "://" not in config.source:
+        return LocalSource(config.source, session.base)
+    if config.gibs:
+        from eo_fill.sources.providers.gibs import GibsSource
+
+        return GibsSource(config, session.hosts)
+    if config.source.lower().startswith(("http://", "https://")):
+        from eo_fill.sources.providers.wayback import WaybackSource
+        from eo_fill.sources.transports.web import MirrorSource
+
+        if config.wayback:
+            return WaybackSource(config, session.hosts, session.base / STATE_FOLDER / "captures")
+        return MirrorSource(config, session.hosts)
+    from eo_fill.sources.transports.object_store import FsspecSource
+
+    return FsspecSource(config, session.hosts)

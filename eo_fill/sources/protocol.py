@@ -1,0 +1,61 @@
+"""What every kind of source offers, wherever its files are."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from eo_fill.core.errors import EoFillError
+
+MAX_DOWNLOAD_BYTES = 2_000_000_000
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    location: str
+    """Where it is, fit to be recorded and shown: no credentials, and no absolute path."""
+    stamp: str | None
+    """Changes when the content may have. None where the listing does not tell."""
+    address: str = field(default="", repr=False, compare=False)
+    """What a remote source asks for, which may hold credentials."""
+
+
+class Source(Protocol):
+    """Its methods raise EoFillError with the cause and the next step."""
+
+    def files(self) -> list[File]: ...
+
+    def fetch(self, file: File, scratch: Path) -> Path:
+        """The file on this machine. A download makes the folder `scratch`, and goes into it."""
+
+    def stamp(self, file: File) -> str | None:
+        """The file's stamp, asked for if the listing had none. None if only its content tells."""
+        return file.stamp
+
+
+def public(source: str) -> str:
+    """A path or URL without the user, password and query that a URL may carry."""
+    if "::" in source and "://" in source:
+        return "::".join(public(part) for part in source.split("::"))
+    if "://" not in source:
+        return source
+    # The second pattern is for a password with an unescaped slash.
+    return re.split("[?#]", re.sub(r"://([^/]*@|[^/@]*:[^@]*@)", "://", source, count=1))[0]
+
+
+def refuse_html(start: bytes) -> None:
+    """NEO's old addresses, and failed logins, answer with a web page under a data file's name."""
+    if re.search(rb"<(!doctype html|html|head|body)[\s>]", start, re.IGNORECASE):
+        raise EoFillError(
+            "it is a web page, not data, such as the notice that NEO has closed. "
+            "Get the file elsewhere, or list its month under `skip`."
+        )
+
+
+def check_download(size: int, limit: int) -> None:
+    if size > limit:
+        raise EoFillError(
+            f"it is over the limit of {limit:,} bytes for a download. "
+            "Fetch it yourself, and point `source` at the copy."
+        )

@@ -1,0 +1,1 @@
+"""What eo-fill knows of NASA NEO, GIBS and the Internet Archive."""

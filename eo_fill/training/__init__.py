@@ -1,0 +1,1 @@
+"""From a cube of layers to a finished model."""

@@ -1,0 +1,184 @@
+"""What training will take, from the size of the job and a short trial on the cluster itself."""
+
+import math
+import shutil
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from distributed import Client
+
+from eo_fill.compute.dask_executor import results, submit
+from eo_fill.config.presets import Settings
+from eo_fill.core.cube import Record
+from eo_fill.model.data.patches import Layout
+from eo_fill.model.networks import devices
+from eo_fill.model.networks.learner import Learner
+from eo_fill.model.networks.unet import UNet
+from eo_fill.model.regression.per_cell import BLOCK, MOST_TERMS
+from eo_fill.model.regression.ridge import Ridge
+from eo_fill.operations.summary import count
+from eo_fill.training.calibration import residual_maps
+from eo_fill.training.link_training import Budget
+from eo_fill.training.plan import affordable_count
+from eo_fill.training.steps import LABELLED_CELLS
+
+TRIAL_SECONDS = 0.1
+TRIAL_CELLS = 100_000
+MAPS_SURVEYED = 4
+
+# These were fitted to the runs in docs/speed.md. Work on the CPU is counted in trial ridge fits.
+RIDGES_A_CELL, RIDGES_A_CELL_MONTH = 0.3, 0.007
+RIDGES_A_MAP_CELL = 0.002
+RIDGES_AN_OUTPUT = 30_000
+CROWDING = 1.4
+"""How much longer it all takes than the trials, on a machine whose cores are all busy."""
+READING_BY_CHANNEL = 0.014
+"""What cutting one channel's windows adds to a step of a light network."""
+BASE_BYTES, WORKER_BYTES = 0.8e9, 0.7e9
+BYTES_A_CELL, BYTES_A_RESIDUAL = 3700, 60
+BYTES_AN_ACTIVATION = 60
+
+
+@dataclass(frozen=True)
+class Forecast:
+    seconds: float
+    memory: float
+    disk: float
+    workers: int
+    gpus: int
+
+    def describe(self, folder: Path) -> str:
+        minutes = max(round(self.seconds / 60), 1)
+        duration = count(minutes, "minute") if minutes < 120 else f"{minutes / 60:.0f} hours"
+        gpus = f" and {count(self.gpus, 'GPU')}" if self.gpus else ""
+        free = shutil.disk_usage(folder).free
+        short = f" Only {free / 1e9:.1f} GB of disk is free." if free < self.disk else ""
+        return (
+            f"Training from the start should take about {duration} on "
+            f"{count(self.workers, 'worker')}{gpus}, with {self.memory / 1e9:.1f} GB of memory "
+            f"and {max(self.disk / 1e9, 0.1):.1f} GB of disk.{short}"
+        )
+
+
+def forecast(
+    record: Record,
+    layout: Layout,
+    settings: Settings,
+    client: Client,
+    resources: Mapping[str, float] | None,
+) -> Forecast:
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    gpus = sum("GPU" in worker["resources"] for worker in workers) * ("GPU" in (resources or {}))
+    batch = Budget(settings.schedule, layout.shape, layout.size, 1).batch_shape
+    trials = [
+        submit(client, resources, _time_a_step, _time_a_step, settings, batch),
+        submit(client, resources, _time_a_ridge, _time_a_ridge),
+    ]
+    sizes = {name: _domain_size(record, name) for name in layout.outputs}
+    (step,), (ridge,) = (results(client, resources, [trial]) for trial in trials)
+    networks = elsewhere = 0.0
+    for name, cells in sizes.items():
+        months = len(record.months(name))
+        networks += step * _steps(layout, settings, cells, months)
+        networks += step / 3 / math.prod(batch) * _predicted_cells(layout, settings, months)
+        elsewhere += ridge * _ridges(layout, settings, cells, months)
+    # An output's regressions and calibration are a few long tasks, which more workers cannot share.
+    sharing = max(min(len(workers), len(layout.outputs)), 1)
+    busy = max(min(len(workers), len(layout.inputs) + len(layout.outputs)), 1)
+    activations = math.prod(batch) * settings.network.width * BYTES_AN_ACTIVATION * (not gpus)
+    residuals = min(residual_maps(layout), len(layout.months))
+    return Forecast(
+        seconds=CROWDING * (networks / (gpus or busy) + elsewhere / sharing),
+        memory=BASE_BYTES
+        + len(workers) * WORKER_BYTES
+        + max(
+            sharing * layout.size * (BYTES_A_CELL + BYTES_A_RESIDUAL * residuals),
+            busy * activations,
+        ),
+        disk=2 * layout.size * _stored_maps(record, layout, settings),
+        workers=len(workers),
+        gpus=gpus,
+    )
+
+
+def _domain_size(record: Record, layer: str) -> int:
+    months = record.months(layer)[-12 :: 12 // MAPS_SURVEYED]
+    return int(np.any([np.isfinite(record.read(layer, month)) for month in months], axis=0).sum())
+
+
+def _steps(layout: Layout, settings: Settings, cells: int, months: int) -> float:
+    """Of all the links into one output, in steps of a network that reads nothing."""
+    if not layout.inputs:
+        return 0
+    first, taught = (
+        Budget(settings.schedule, layout.shape, cells, seen)
+        for seen in (months, len(layout.months))
+    )
+    edges = len(layout.inputs) + len(layout.outputs) - 1
+    wide = 1 + READING_BY_CHANNEL * 4 * len(layout.inputs) * settings.anomalies
+    steps = edges * first.steps("E", False) + 2 * wide * first.steps("AH", False)
+    student = taught.steps("AH", True)
+    if settings.iterations > 1:
+        shortlist = settings.shortlist or len(layout.inputs)
+        steps += student * (shortlist + wide * (settings.publish != "edge"))
+        steps += student * (settings.iterations - 2) * (edges + 2 * wide)
+    return steps + settings.safeguards * wide * (2 * first.steps("AH", False) + student)
+
+
+def _predicted_cells(layout: Layout, settings: Settings, months: int) -> float:
+    """How many cells networks predict for one output: caches, samples, teaching and calibration."""
+    if not layout.inputs:
+        return 0
+    cached = min(affordable_count(layout, settings), len(layout.months)) * layout.size
+    sampled = min(LABELLED_CELLS, layout.size * months / 4) * len(layout.outputs)
+    taught = cached * (len(layout.outputs) + 8)
+    calibrated = 5 * layout.size * min(residual_maps(layout), months)
+    return len(layout.inputs) * (1.5 * cached + 3 * sampled) + taught + calibrated
+
+
+def _ridges(layout: Layout, settings: Settings, cells: int, months: int) -> float:
+    """The rest of one output's work."""
+    fits = (1 + settings.safeguards) * (1 if layout.inputs and settings.anomalies else 0.25)
+    regressions = fits * cells * (RIDGES_A_CELL + RIDGES_A_CELL_MONTH * len(layout.months))
+    return RIDGES_AN_OUTPUT + regressions + RIDGES_A_MAP_CELL * layout.size * months
+
+
+def _stored_maps(record: Record, layout: Layout, settings: Settings) -> float:
+    """Half-precision maps in the caches and the model, when there are most."""
+    inputs = sum(3 * len(record.months(name)) + 26 for name in layout.inputs)
+    regressions = 2 if layout.inputs and settings.anomalies else 1
+    cached = min(affordable_count(layout, settings), len(layout.months))
+    a_round = (2 + 2 * regressions) * len(layout.months) + 3 * cached + 2 * MOST_TERMS
+    return inputs + len(layout.outputs) * (1 + settings.safeguards) * a_round
+
+
+def _usual_time(work: Callable[[], object]) -> float:
+    """The first call, which also sets things up, is left out."""
+    work()
+    times: list[float] = []
+    while sum(times) < TRIAL_SECONDS:
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return float(np.median(times))
+
+
+@devices.accelerated
+def _time_a_step(settings: Settings, batch: tuple[int, int, int]) -> float:
+    windows, rows, columns = batch
+    # Whole maps of a wide network would keep the user waiting, so a strip stands in for them.
+    strip = min(rows, max(TRIAL_CELLS // (windows * columns), 32))
+    learner = Learner(UNet(1, 1, settings.network), settings.schedule)
+    maps = torch.randn(windows, 1, max(strip, 2), columns, device=devices.device())
+    return _usual_time(lambda: float(learner.step(maps, maps, maps.abs()))) * rows / strip
+
+
+def _time_a_ridge() -> float:
+    cells, months = 32, 240
+    design, target = torch.randn(cells, MOST_TERMS, months), torch.randn(cells, months)
+    problem = design, torch.arange(months), torch.ones_like(target), target, 1.0, BLOCK
+    return _usual_time(lambda: Ridge(*problem).without_block()) / cells

@@ -1,0 +1,95 @@
+"""How far a link is trusted, region by region, over the climatology that it would replace."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from eo_fill.model.data.arrays import zeroed
+from eo_fill.model.data.climatology import ratio
+from eo_fill.model.data.scaled_layers import OutputLayer
+
+HELD_OUT_WEIGHT = 2
+REGIONS_ACROSS = 12
+CROSSED_GAIN = 0.1
+SIGNIFICANT = 2.5
+PLAIN_GAIN = 0.15
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One month's scaled observations, and predictions that were made without them."""
+
+    month: int
+    observed: np.ndarray
+    climatology: np.ndarray
+    seasonal: np.ndarray
+    link: np.ndarray
+
+    def usual(self, trust: np.ndarray) -> np.ndarray:
+        return blend(self.climatology, self.seasonal, trust)
+
+
+def blend(fallback: np.ndarray, bolder: np.ndarray, trust: np.ndarray | float) -> np.ndarray:
+    return fallback + trust * (bolder - fallback)
+
+
+class Evidence:
+    """Per cell, the sums that regress what was needed on what a bolder prediction added."""
+
+    def __init__(
+        self, importance: np.ndarray, cases: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]
+    ) -> None:
+        self.sums = np.zeros((3, *importance.shape))
+        self._monthly_gains: list[float] = []
+        for observed, fallback, bolder in cases:
+            needed, added = observed - fallback, bolder - fallback
+            weights = importance * np.isfinite(needed + added)
+            terms = [zeroed(weights * term) for term in (added * needed, added**2, needed**2)]
+            for total, term in zip(self.sums, terms, strict=True):
+                total += term
+            self._monthly_gains.append(float(2 * terms[0].sum() - terms[1].sum()))
+
+    @property
+    def significance(self) -> float:
+        """The mean monthly gain, in standard errors."""
+        gains = np.array(self._monthly_gains)
+        return float(gains.mean() / gains.std() * (len(gains) - 1) ** 0.5) if gains.std() else 0.0
+
+    @property
+    def gain(self) -> float:
+        """The share of the fallback's squared error that the bolder prediction removes."""
+        agreement, boldness, need = self.sums.reshape(3, -1).sum(1)
+        return float((2 * agreement - boldness) / need) if need else 0.0
+
+    @property
+    def best_share(self) -> float:
+        agreement, boldness, _ = self.sums.reshape(3, -1).sum(1)
+        return float(agreement / boldness) if boldness else 1.0
+
+
+def seasonal_trust(output: OutputLayer, crossed: Evidence, held_out: Evidence) -> np.ndarray:
+    """In the seasonal regression, over the plain monthly mean."""
+    shown = held_out.gain > 0 or crossed.gain >= CROSSED_GAIN
+    return shown * _regional_trust(output, crossed, held_out)
+
+
+def link_trust(output: OutputLayer, crossed: Evidence, held_out: Evidence) -> np.ndarray:
+    """In the link, over that climatology.
+
+    Only held-out months can show that there is skill at all. On a short record, tuning so many
+    penalties gives even pure noise a large gain out of block.
+    """
+    shown = held_out.significance >= SIGNIFICANT or held_out.gain >= PLAIN_GAIN
+    return shown * _regional_trust(output, crossed, held_out)
+
+
+def _regional_trust(output: OutputLayer, crossed: Evidence, held_out: Evidence) -> np.ndarray:
+    """1 where the bolder prediction holds up, falling to 0 where it does no good."""
+    layout = output.layout
+    sums = (crossed.sums + HELD_OUT_WEIGHT * held_out.sums)[:2]
+    agreement, boldness = layout.blur(sums, max(min(layout.shape) / REGIONS_ACROSS, 2))
+    overall = ratio(sums[0].sum(), sums[1].sum(), 0)
+    share = 0.75 * ratio(agreement, boldness, overall) + 0.25 * overall
+    # At a best share of one half, the bolder prediction only ties with the fallback.
+    return ((share - 0.3) / 0.4).clip(0, 1).astype(np.float32)

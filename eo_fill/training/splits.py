@@ -1,0 +1,118 @@
+"""One calendar of held-out months for all outputs, so that none leaks through another."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from eo_fill.config.tables import ModelConfig
+from eo_fill.core.cube import Record
+from eo_fill.core.errors import EoFillError
+from eo_fill.core.months import Month, span
+from eo_fill.model.manifest import Roles
+
+FEWEST_LABELLED = 24
+FEWEST_SHARED = 6
+LONGEST_CHECK = 36
+MOST_TUNING = 24
+TUNING_BLOCK = 3
+
+
+@dataclass(frozen=True)
+class Split:
+    tuning: frozenset[Month]
+    """Short blocks on which ensembles are fitted, or epochs chosen."""
+    check: frozenset[Month]
+    """A long block at one end of each record, treated as a real gap: it chooses the published
+    link, calibrates the interval and gives the reported error."""
+
+    @property
+    def held_out(self) -> frozenset[Month]:
+        return self.tuning | self.check
+
+
+def check_trainable(record: Record, roles: Roles, config: ModelConfig) -> None:
+    """Raise for a project that no model could be learned from."""
+    for layer in roles.outputs:
+        count = len(record.months(layer))
+        if count < FEWEST_LABELLED:
+            raise EoFillError(
+                f"layers.{layer} has {count} observed months, and training needs at least "
+                f"{FEWEST_LABELLED}. Add more months to its source."
+            )
+    labelled = {month for layer in roles.outputs for month in record.months(layer)}
+    for layer in roles.inputs:
+        months = record.months(layer)
+        shared = len(labelled.intersection(months))
+        if shared < FEWEST_SHARED:
+            held = f"{months[0]} to {months[-1]}" if months else "no observed months"
+            overlap = (
+                f"overlaps the outputs in only {shared} months" if shared else "overlaps no output"
+            )
+            raise EoFillError(
+                f"The input layers.{layer} ({held}) {overlap} ({min(labelled)} to "
+                f"{max(labelled)}), so nothing can be learned from it. Give it at least "
+                f"{FEWEST_SHARED} months that an output has too, or remove it."
+            )
+    if not roles.inputs and not config.settings().anomalies:
+        raise EoFillError(
+            'model.preset = "paper" needs at least one input layer. Add one, or use "standard".'
+        )
+
+
+def plan_split(record: Record, roles: Roles) -> Split:
+    """Hold out about three eighths of each record, less of a long one and never over half."""
+    labelled = {layer: record.months(layer) for layer in roles.outputs}
+    calendar = span(m for layer in [*roles.inputs, *roles.outputs] for m in record.months(layer))
+    shortest_first = sorted(labelled.values(), key=len)
+    check: set[Month] = set()
+    tuning: set[Month] = set()
+    for months in shortest_first:
+        wanted = min(len(months) // 4, LONGEST_CHECK)
+        if len(check.intersection(months)) < wanted / 2:
+            gap_is_before = calendar.index(months[0]) > calendar[::-1].index(months[-1])
+            blocks = _blocks_from_the_ends(months if gap_is_before else months[::-1], wanted)
+            check |= _first_affordable(blocks, check, labelled)
+    for months in shortest_first:
+        wanted = min(len(months) // 8, MOST_TUNING)
+        free = [month for month in months if month not in check]
+        for block in _spread_blocks(free, wanted // TUNING_BLOCK):
+            if len(tuning.intersection(months)) < wanted:
+                tuning |= _first_affordable(iter([block]), check | tuning, labelled)
+    for layer, months in labelled.items():
+        if check.isdisjoint(months):
+            raise EoFillError(
+                f"No month of layers.{layer} can be held out for validation without taking over "
+                "half of another output's record. Fill it in a project of its own."
+            )
+    return Split(frozenset(tuning), frozenset(check))
+
+
+def _blocks_from_the_ends(months: Sequence[Month], longest: int) -> Iterator[set[Month]]:
+    for length in range(longest, 0, -1):
+        last = len(months) - length
+        for start in [0, last, *range(1, last)]:
+            yield set(months[start : start + length])
+
+
+def _spread_blocks(months: Sequence[Month], count: int) -> Iterator[set[Month]]:
+    """Evenly spaced blocks, each moved to a season that the earlier ones took least."""
+    taken: list[str] = []
+    share = len(months) // max(count, 1)
+    for first in range(0, share * count, share):
+        starts = sorted(
+            range(first, first + share - TUNING_BLOCK + 1),
+            key=lambda start: abs(start - first - share // 2),
+        )
+        blocks = [months[start : start + TUNING_BLOCK] for start in starts]
+        block = min(blocks, key=lambda block: sum(taken.count(month[5:]) for month in block))
+        taken += [month[5:] for month in block]
+        yield set(block)
+
+
+def _first_affordable(
+    blocks: Iterator[set[Month]], held: set[Month], labelled: Mapping[str, Sequence[Month]]
+) -> set[Month]:
+    for block in blocks:
+        after = held | block
+        if all(2 * len(after.intersection(months)) <= len(months) for months in labelled.values()):
+            return block
+    return set()

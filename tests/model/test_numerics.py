@@ -1,0 +1,105 @@
+"""The quick routines, each against the plain way to get the same numbers."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.ndimage import gaussian_filter
+
+from eo_fill.model.data.arrays import blur
+from eo_fill.model.data.patches import Layout, StoredCube
+from eo_fill.model.kriging.correction import Corrector, Persistence
+from eo_fill.model.kriging.local_kriging import FIRST_GUESS, Covariance, Kriging
+from eo_fill.model.regression.ridge import Ridge
+
+GLOBE = Layout([], [], np.arange(-85, 90, 10), np.arange(5, 360, 10), 0, 0, anomalies=True)
+quick = settings(max_examples=30, deadline=None, derandomize=True)
+
+
+@quick
+@given(st.integers(1, 12), st.integers(1, 12), st.floats(0.5, 8), st.booleans())
+def test_the_blur_is_scipys(rows, columns, radius, wraps):
+    maps = np.random.default_rng(0).normal(size=(2, rows, columns))
+    modes = "nearest", "wrap" if wraps else "nearest"
+    expected = gaussian_filter(maps, radius, mode=modes, axes=(1, 2), truncate=3)
+    assert blur(torch.tensor(maps), radius, wraps).numpy() == pytest.approx(expected)
+
+
+@quick
+@given(st.integers(3, 40), st.lists(st.integers(0, 9), min_size=1, max_size=4))
+def test_every_way_of_reading_a_patch_gives_the_same_cells(width, months):
+    layout = replace(GLOBE, lon=np.arange(width) * 360 / width)
+    maps = np.random.default_rng(0).normal(size=(4, *layout.shape)).astype("f2")
+    cube, (whole,) = StoredCube(maps, [2, 3, 4, 7]), layout.whole_maps(months)
+    windows = layout.windows(np.array(months), np.arange(len(months)) * 7, 5)
+    for patch in whole, replace(whole, is_whole=False), windows:
+        cells = np.broadcast_to(patch.cells, patch.shape)
+        for lag, values in patch.history(cube, range(-1, 3)).items():
+            expected = [cube(m - lag).take(own) for m, own in zip(months, cells, strict=True)]
+            np.testing.assert_array_equal(patch.read(cube, lag), expected)
+            np.testing.assert_array_equal(values, np.nan_to_num(expected))
+
+
+def ridge_problem():
+    """20 labelled months of 23, two of them unobserved."""
+    random = np.random.default_rng(0)
+    observed = np.isin(np.arange(20), [3, 11], invert=True)
+    return random.normal(size=(5, 23)), observed, random.normal(size=20) * observed
+
+
+def ridge(penalty, block):
+    design, observed, target = (torch.tensor(part[None]).float() for part in ridge_problem())
+    return Ridge(design, torch.arange(20), observed, target, torch.tensor(penalty).float(), block)
+
+
+def refitted(penalty, block):
+    design, observed, target = ridge_problem()
+    rows, errors = design.T[:20] * observed[:, None], np.empty(20)
+    for out in (np.s_[start : start + block] for start in range(0, 20, block)):
+        x, y = np.delete(rows, out, 0), np.delete(target, out)
+        errors[out] = target[out] - rows[out] @ np.linalg.solve(x.T @ x + np.diag(penalty), x.T @ y)
+    return errors
+
+
+def test_a_ridge_predicts_and_leaves_out_as_refitting_does():
+    (design, observed, target), penalty = ridge_problem(), np.arange(1.0, 6)
+    rows, fit = design.T[:20] * observed[:, None], ridge(penalty, 6)
+    slopes = np.linalg.solve(rows.T @ rows + np.diag(penalty), rows.T @ target)
+    assert fit.prediction[0].numpy() == pytest.approx(slopes @ design, abs=1e-5)
+    assert fit.without_block()[0].numpy() == pytest.approx(refitted(penalty, 6), abs=2e-3)
+    assert fit.without_month()[0].numpy() == pytest.approx(refitted(penalty, 1), abs=2e-3)
+
+
+def test_a_ridges_gradient_is_that_of_refitting_with_other_penalties():
+    penalty = np.arange(1.0, 6)
+    nudged = [(refitted(penalty + step, 6) ** 2).sum() for step in 1e-5 * np.eye(5)]
+    expected = (np.array(nudged) - (refitted(penalty, 6) ** 2).sum()) / 1e-5
+    assert ridge(penalty, 6).error_and_gradient()[1].numpy() == pytest.approx(expected, abs=1e-3)
+
+
+def test_kriging_reaches_across_the_date_line():
+    field = np.full(GLOBE.shape, np.nan, "f4")
+    field[:, -3:] = 1
+    covariance = Covariance(np.ones((GLOBE.size, 1), "f2"), list(FIRST_GUESS.values()))
+    kriging = Kriging(GLOBE, covariance, np.isfinite(field), np.isnan(field))
+    assert kriging.complete(field)[9, 0] == pytest.approx(1, abs=0.05)
+    assert kriging.left[9, -1] == 0 < kriging.left[9, 0] < kriging.left[9, 5] < kriging.left[9, 15]
+
+
+def test_a_months_correction_does_not_depend_on_the_months_corrected_before_it():
+    random = np.random.default_rng(0)
+    maps = random.normal(size=(10, *GLOBE.shape)).astype("f4")
+    modes = (maps.reshape(10, -1).T / 3).astype("f2", order="C")
+    maps[random.random(maps.shape) < 0.2] = np.nan
+
+    def corrector():
+        covariance = Covariance(modes, list(FIRST_GUESS.values()))
+        residuals, lasting = StoredCube(maps, range(10)), [Persistence(0.8, 0.7, 0.5)] * 2
+        return Corrector(GLOBE, np.ones(GLOBE.shape, bool), residuals, lasting, covariance)
+
+    used = corrector()
+    for month in (3, 4, 5, 9, 4):
+        np.testing.assert_array_equal(used.correct(month), corrector().correct(month))
