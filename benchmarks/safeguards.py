@@ -15,7 +15,7 @@ from scipy.ndimage import gaussian_filter
 from eo_fill.archive import Archive
 from eo_fill.config.layers import GridConfig, LayerConfig
 from eo_fill.config.tables import ModelConfig
-from eo_fill.core.cube import Withholding
+from eo_fill.core.cube import MaskedCube
 from eo_fill.core.metrics import error_sums
 from eo_fill.core.progress import no_progress
 from eo_fill.ingest.ingestion import ingest
@@ -40,8 +40,8 @@ def report(
     ingest(GridConfig(), layers, scratch, scratch / f"{title}.zarr", no_progress)
     archive = Archive(scratch / f"{title}.zarr")
     tail = archive.months(roles.outputs[0])[-WITHHELD:]
-    gapped = Withholding(archive, dict.fromkeys(roles.outputs, tail))
-    training = Withholding(archive, dict.fromkeys(layers, tail)) if later else gapped
+    gapped = MaskedCube(archive, dict.fromkeys(roles.outputs, tail))
+    training = MaskedCube(archive, dict.fromkeys(layers, tail)) if later else gapped
     filler = Filler(train_model(training, roles, ModelConfig(), scratch / "models", client), gapped)
     area = np.cos(np.deg2rad(archive.lat))[:, None]
     for name in roles.outputs:

@@ -20,9 +20,9 @@ from eo_fill.core.progress import no_progress
 from eo_fill.model.data.climatology import SeasonalSums
 from eo_fill.operations.stages import roles_of
 from eo_fill.training.link_training import Budget
-from eo_fill.training.plan import Curriculum, layout_of
+from eo_fill.training.plan import TrainingPlan, setup_of
 from eo_fill.training.splits import plan_split
-from eo_fill.training.step_cache import Workshop
+from eo_fill.training.step_cache import StepCache
 
 ENDED = "lai", "co"
 RECOVERED = 0.8
@@ -104,22 +104,22 @@ def paper_preset(file: Path, ours: Run) -> None:
     project = load_project(file)
     archive = Archive(project.folder / "archive.zarr")
     roles, one_epoch = roles_of(project, archive), replace(PAPER.schedule, epochs=1)
-    layout, split = layout_of(archive, roles, PAPER), plan_split(archive, roles)
+    setup, split = setup_of(archive, roles, PAPER), plan_split(archive, roles)
 
     def steps(months: int) -> int:
-        return Budget(one_epoch, layout.shape, layout.size, months).steps_an_epoch
+        return Budget(one_epoch, setup.shape, setup.size, months).steps_an_epoch
 
     labelled = {name: len(set(archive.months(name)) - split.held_out) for name in roles.outputs}
     with open_cluster(project.compute, project.state_folder) as cluster:
         work = project.folder / "paper"
-        workshop = Workshop(work, layout, cluster.client, cluster.resources, no_progress)
-        curriculum = Curriculum(workshop, archive, replace(PAPER, schedule=one_epoch), split)
-        parts, output, step_seconds = curriculum.normals(split.held_out), roles.outputs[0], {}
-        workshop.finish("Preparing")
-        for link in curriculum.links[output][0], curriculum.links[output][-2]:
+        step_cache = StepCache(work, setup, cluster.client, cluster.resources, no_progress)
+        plan = TrainingPlan(step_cache, archive, replace(PAPER, schedule=one_epoch), split)
+        artifacts, output, step_seconds = plan.normals(split.held_out), roles.outputs[0], {}
+        step_cache.wait("Preparing")
+        for link in plan.links[output][0], plan.links[output][-2]:
             start = time.perf_counter()
-            curriculum.train(link, parts, 1)
-            workshop.finish("Training")
+            plan.train(link, artifacts, 1)
+            step_cache.wait("Training")
             step_seconds[link.kind] = (time.perf_counter() - start) / steps(labelled[output])
         workers = len(cluster.client.nthreads())
     shutil.rmtree(work)
@@ -128,7 +128,7 @@ def paper_preset(file: Path, ours: Run) -> None:
     links = edges + (len(roles.outputs) - 1) * step_seconds["E"] + 2 * step_seconds["AH"]
     epochs = PAPER.schedule.epochs / workers
     first = epochs * links * sum(map(steps, labelled.values()))
-    taught = len(roles.outputs) * steps(len(layout.months) - len(split.check))
+    taught = len(roles.outputs) * steps(len(setup.months) - len(split.check))
     all_three = first + epochs * (links + edges) * taught
     for title, theirs in (("first iteration", first), ("three iterations", all_three)):
         against = f"the `paper` preset's {title}: {theirs / 3600:.0f} h"

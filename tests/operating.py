@@ -18,7 +18,7 @@ def run(file, **options):
 
 
 def reprocess(file, version, keep_model=False, hold=False, restart=False):
-    request = campaign.Request(version, Scope(), keep_model, restart)
+    request = campaign.CampaignRequest(version, Scope(), keep_model, restart)
     return _perform(campaign.reprocess, file, request, hold)
 
 

@@ -16,7 +16,7 @@ SHAPE = (10, 14)
 SEA = np.s_[..., :3, :4]
 
 
-class MemoryRecord:
+class MemoryCube:
     def __init__(self, layers):
         rows, columns = next(iter(layers.values())).shape[1:]
         self.lat, self.lon = np.linspace(10, 28, rows), np.linspace(0, 26, columns)

@@ -76,7 +76,7 @@ class ReadFile(_Stored):
     """Where a listing shows no changes, the files with the lowest turn are checked next."""
 
 
-class Join(_Stored):
+class BiasOffsets(_Stored):
     """How a later source of a chain was matched to the earlier ones."""
 
     offsets: str
@@ -105,7 +105,7 @@ class LayerLedger(_Stored):
     entries: dict[Month, Entry] = {}
     files: dict[int, dict[str, ReadFile]] = {}
     """By position in the chain, then by location."""
-    joins: dict[int, Join] = {}
+    joins: dict[int, BiasOffsets] = {}
     skipped: tuple[Month, ...] = ()
     problems: tuple[Problem, ...] = ()
     superseded: dict[Month, tuple[Entry, ...]] = {}

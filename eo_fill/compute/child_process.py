@@ -19,7 +19,7 @@ SHUTDOWN_SECONDS = 30
 
 
 @contextmanager
-def companion(title: str, module: str, *arguments: str) -> Iterator[Callable[[], Any]]:
+def child_process(title: str, module: str, *arguments: str) -> Iterator[Callable[[], Any]]:
     """Start `module`, and yield a function that waits for what it passes to `announce`."""
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         process = subprocess.Popen(

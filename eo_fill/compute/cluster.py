@@ -15,7 +15,7 @@ from distributed.comm import CommClosedError
 from distributed.scheduler import NoWorkerError
 from distributed.versions import VersionMismatchWarning
 
-from eo_fill.compute.child_process import companion
+from eo_fill.compute.child_process import child_process
 from eo_fill.config.tables import ComputeConfig
 from eo_fill.core.errors import EoFillError, TransientError
 
@@ -73,7 +73,7 @@ def open_cluster(config: ComputeConfig, shared_folder: Path) -> Iterator[Cluster
             resources = {SLOT: 1.0}
         else:
             module = "eo_fill.compute.local_cluster"
-            started = companion("local Dask cluster", module, config.model_dump_json())
+            started = child_process("local Dask cluster", module, config.model_dump_json())
             address, credentials = stack.enter_context(started)()
             security = Security(require_encryption=True, **credentials)
             client = stack.enter_context(Client(address, security=security, set_as_default=False))

@@ -9,7 +9,7 @@ import numpy as np
 from eo_fill.core.months import Month
 
 
-class Record(Protocol):
+class LayerCube(Protocol):
     """Must pickle cheaply, since it is sent to workers."""
 
     @property
@@ -31,10 +31,10 @@ class Record(Protocol):
 
 
 @dataclass(frozen=True)
-class Withholding:
+class MaskedCube:
     """A record with some layers' months taken out, to train without them."""
 
-    whole: Record
+    whole: LayerCube
     withheld: Mapping[str, Collection[Month]]
 
     @property

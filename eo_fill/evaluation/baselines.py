@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eo_fill.model.artifacts import Part
+from eo_fill.model.artifacts import Artifact
 from eo_fill.model.data.arrays import to_half
 from eo_fill.model.data.patches import Patch
-from eo_fill.model.predictors import Graph
+from eo_fill.model.hypergraph import Hypergraph
 from eo_fill.model.regression import trees
 from eo_fill.model.regression.ridge import Ridge
 from eo_fill.training.steps import TREE_CELLS
@@ -18,11 +18,13 @@ RIDGE_PENALTY = 20
 CHUNK_CELLS = 512
 
 
-def climatology(part: Part, graph: Graph, layer: str, months: Sequence[int]) -> None:
-    part.allocate_cube("cache_prediction", months, graph.layout.shape)
+def climatology(artifact: Artifact, graph: Hypergraph, layer: str, months: Sequence[int]) -> None:
+    artifact.allocate_maps("cache_prediction", months, graph.setup.shape)
 
 
-def climatology_with_trend(part: Part, graph: Graph, layer: str, months: Sequence[int]) -> None:
+def climatology_with_trend(
+    artifact: Artifact, graph: Hypergraph, layer: str, months: Sequence[int]
+) -> None:
     """Each cell's least-squares line, with a level of its own for each calendar month."""
     labelled = np.array(graph.output(layer).months)
 
@@ -33,52 +35,54 @@ def climatology_with_trend(part: Part, graph: Graph, layer: str, months: Sequenc
         count = torch.tensordot(same_season, seen.float(), 1).clamp(min=1)
         return [torch.tensordot(offsets, seen.float(), 1) / count]
 
-    _per_cell(part, graph, layer, months, years, penalty=1e-3)
+    _per_cell(artifact, graph, layer, months, years, penalty=1e-3)
 
 
-def per_pixel_ridge(part: Part, graph: Graph, layer: str, months: Sequence[int]) -> None:
+def per_pixel_ridge(
+    artifact: Artifact, graph: Hypergraph, layer: str, months: Sequence[int]
+) -> None:
     _per_cell(
-        part, graph, layer, months, lambda patch: _input_anomalies(graph, patch), RIDGE_PENALTY
+        artifact, graph, layer, months, lambda patch: _input_anomalies(graph, patch), RIDGE_PENALTY
     )
 
 
-def xgboost(part: Part, graph: Graph, layer: str, months: Sequence[int]) -> None:
-    output, layout = graph.output(layer), graph.layout
+def xgboost(artifact: Artifact, graph: Hypergraph, layer: str, months: Sequence[int]) -> None:
+    output, setup = graph.output(layer), graph.setup
 
     def channels(patch: Patch) -> Tensor:
-        position = [patch.take(field) for field in np.indices(layout.shape)]
+        position = [patch.take(field) for field in np.indices(setup.shape)]
         return torch.stack([*_input_anomalies(graph, patch), *position, *patch.season()], 1)
 
     batches = [
         (channels(patch), patch.read(output.labels), patch.take(output.importance))
-        for patch in layout.sample(output.months, output.domain, TREE_CELLS)
+        for patch in setup.sample(output.months, output.domain, TREE_CELLS)
     ]
     seen, wanted, weights = map(torch.cat, zip(*batches, strict=True))
-    trees.fit_booster(part, trees.TREES, seen, wanted, weights, seed=0)
+    trees.fit_booster(artifact, trees.TREES, seen, wanted, weights, seed=0)
     booster, maps = (
-        trees.Booster(part),
-        part.allocate_cube("cache_prediction", months, layout.shape),
+        trees.Booster(artifact),
+        artifact.allocate_maps("cache_prediction", months, setup.shape),
     )
     for index, month in enumerate(months):
-        maps[index] = to_half(booster(channels(layout.whole([month])))[0].numpy())
+        maps[index] = to_half(booster(channels(setup.whole([month])))[0].numpy())
 
 
-def _input_anomalies(graph: Graph, patch: Patch) -> list[Tensor]:
+def _input_anomalies(graph: Hypergraph, patch: Patch) -> list[Tensor]:
     """This month's and last month's."""
-    layers = [graph.input(name) for name in graph.layout.inputs]
+    layers = [graph.input(name) for name in graph.setup.inputs]
     return [patch.read(layer.anomaly, lag).nan_to_num() for layer in layers for lag in (0, 1)]
 
 
 def _per_cell(
-    part: Part,
-    graph: Graph,
+    artifact: Artifact,
+    graph: Hypergraph,
     layer: str,
     months: Sequence[int],
     columns: Callable[[Patch], list[Tensor]],
     penalty: float,
 ) -> None:
     output = graph.output(layer)
-    maps = part.allocate_cube("cache_prediction", months, graph.layout.shape).reshape(
+    maps = artifact.allocate_maps("cache_prediction", months, graph.setup.shape).reshape(
         len(months), -1
     )
     domain = np.flatnonzero(output.domain)

@@ -11,7 +11,7 @@ from distributed import Client
 
 from eo_fill.config.presets import PAPER, EnsembleKind, Network
 from eo_fill.config.tables import ModelConfig
-from eo_fill.core.cube import Record, Withholding
+from eo_fill.core.cube import LayerCube, MaskedCube
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import digest_of, replacing
 from eo_fill.core.months import ordinal
@@ -21,22 +21,22 @@ from eo_fill.evaluation.measuring import fill_months, measure
 from eo_fill.evaluation.options import Options, Periods, parameter_count, plan_periods
 from eo_fill.evaluation.report import render_report
 from eo_fill.evaluation.results import FORMAT_VERSION, Json, Measured, Method, Scoreboard
-from eo_fill.model.artifacts import Part
+from eo_fill.model.artifacts import Artifact
 from eo_fill.model.keys import data_digests, model_id
 from eo_fill.model.manifest import Roles
 from eo_fill.model.networks.unet import UNet
 from eo_fill.model.topology import LINK_KINDS, Link
 from eo_fill.training.iterations import Iteration, iterate
-from eo_fill.training.plan import Curriculum, layout_of
+from eo_fill.training.plan import TrainingPlan, setup_of
 from eo_fill.training.splits import check_trainable, plan_split
-from eo_fill.training.step_cache import Parts, Reading, Step, Workshop
+from eo_fill.training.step_cache import Artifacts, Reading, Step, StepCache
 from eo_fill.training.train import build_model
 
 RESULTS_NAME, REPORT_NAME = "results.json", "report.html"
 
 
 def evaluate(
-    record: Record,
+    cube: LayerCube,
     roles: Roles,
     config: ModelConfig,
     options: Options,
@@ -52,21 +52,21 @@ def evaluate(
             "The project has no input layer, so it has no links to evaluate. The product's "
             "quality report has its validation error."
         )
-    periods = plan_periods(record, roles, options.split)
-    withheld = {name: set(record.months(name)) - set(periods.labelled) for name in roles.outputs}
-    visible = Withholding(record, withheld)
+    periods = plan_periods(cube, roles, options.split)
+    withheld = {name: set(cube.months(name)) - set(periods.labelled) for name in roles.outputs}
+    visible = MaskedCube(cube, withheld)
     config = config.model_copy(update={"iterations": options.iterations or config.iterations})
     check_trainable(visible, roles, config)
     settings = config.settings()
 
-    work = folder / ".work" / digest_of(data_digests(record, roles))
+    work = folder / ".work" / digest_of(data_digests(cube, roles))
     for other in set(work.parent.glob("*")) - {work}:
         shutil.rmtree(other)
-    layout = layout_of(record, roles, settings)
-    workshop = Workshop(work, layout, client, resources, progress, phase)
-    with_input = {month for name in roles.inputs for month in record.months(name)}
+    setup = setup_of(cube, roles, settings)
+    step_cache = StepCache(work, setup, client, resources, progress, phase)
+    with_input = {month for name in roles.inputs for month in cube.months(name)}
     unseen = with_input - {*periods.labelled, *periods.unlabelled}
-    curriculum = Curriculum(workshop, visible, settings, plan_split(visible, roles), unseen)
+    plan = TrainingPlan(step_cache, visible, settings, plan_split(visible, roles), unseen)
     results = {
         "format_version": FORMAT_VERSION,
         "preset": config.preset,
@@ -74,7 +74,7 @@ def evaluate(
         "inputs": roles.inputs,
         "outputs": roles.outputs,
         "periods": asdict(periods),
-        **Evaluation(curriculum, record, periods).run(options, roles, config),
+        **Evaluation(plan, cube, periods).run(options, roles, config),
     }
     texts = {RESULTS_NAME: json.dumps(results, indent=1), REPORT_NAME: render_report(results)}
     for name, text in texts.items():
@@ -84,32 +84,32 @@ def evaluate(
 
 
 class Evaluation:
-    def __init__(self, curriculum: Curriculum, truth: Record, periods: Periods) -> None:
+    def __init__(self, plan: TrainingPlan, truth: LayerCube, periods: Periods) -> None:
         # Every iteration is to distil the aggregation hyperedge as well as the edges.
-        self.curriculum = replace(curriculum, settings=replace(curriculum.settings, publish="link"))
-        self.as_published, self.truth = curriculum, truth
-        self.workshop, self.outputs = curriculum.workshop, curriculum.outputs
+        self.plan = replace(plan, settings=replace(plan.settings, publish="link"))
+        self.as_published, self.truth = plan, truth
+        self.step_cache, self.outputs = plan.step_cache, plan.outputs
         self.test = [ordinal(month) for month in periods.test]
         self.withheld = [*self.test, *map(ordinal, periods.unlabelled)]
-        self.reference = curriculum.normals(())
+        self.reference = plan.normals(())
 
     def run(self, options: Options, roles: Roles, config: ModelConfig) -> Json:
         baselines = {name: self._predicted_by(step) for name, step in BASELINES.items()}
-        first = next(iterate(self.curriculum))
+        first = next(iterate(self.plan))
         best_edges = self._best(first, ("E",))
         board = Scoreboard(best_edges, baselines, self.test)
         links = {
             name: self._measure(
-                self.curriculum.bearing_on(name, first.parts),
+                self.plan.dependencies_of_layer(name, first.artifacts),
                 name,
-                self.curriculum.candidates(name, LINK_KINDS),
+                self.plan.candidates(name, LINK_KINDS),
             )
             for name in self.outputs
         }
         results: Json = {
             "best_edge": self._score(board, best_edges),
             "best_link": self._score(board, self._best(first, ("E", "AH"))),
-            "teacher": self._score(board, self._teachers(first.parts)),
+            "teacher": self._score(board, self._teachers(first.artifacts)),
             "baselines": {name: board.method(method) for name, method in baselines.items()},
             "links": {own.node: board.layer(name, own) for name in links for own in links[name]},
             "drift": {"teacher": None, "l2": {"1": board.drift(best_edges, self.withheld)}},
@@ -117,12 +117,12 @@ class Evaluation:
         if "ensembles" in options.only:
             results["ensembles"] = self._ensembles(board, first, options.ensembles)
         if "mte" in options.only:
-            sizes = {size: self._mte(board, first.parts, size) for size in options.mte}
+            sizes = {size: self._mte(board, first.artifacts, size) for size in options.mte}
             best = max(sizes.values(), key=lambda own: own["supervised"]["arpi"])
             results["MTE"] = {"arpi": best["supervised"]["arpi"], "sizes": sizes}
         if "iterations" in options.only:
             results["iterations"] = {}
-            own = self.curriculum.settings.ensemble
+            own = self.plan.settings.ensemble
             followed = own if own in options.teachers else options.teachers[-1]
             for kind in options.teachers:
                 results["iterations"][kind], drift = self._iterations(board, kind)
@@ -133,13 +133,13 @@ class Evaluation:
         return results
 
     def _score(self, board: Scoreboard, method: Method) -> Json:
-        self.workshop.finish("Scoring")
+        self.step_cache.wait("Scoring")
         return board.method(method)
 
     def _measure(
-        self, needs: Parts, layer: str, nodes: Sequence[str], months: Sequence[int] = ()
+        self, needs: Artifacts, layer: str, nodes: Sequence[str], months: Sequence[int] = ()
     ) -> list[Measured]:
-        folder = self.workshop.make(
+        folder = self.step_cache.submit(
             measure,
             needs | {"reference": self.reference[f"output.{layer}"]},
             truth=Reading(self.truth),
@@ -152,7 +152,7 @@ class Evaluation:
         method = {}
         for name in self.outputs:
             node = f"{step.__name__}.{name}"
-            maps = self.workshop.make(
+            maps = self.step_cache.submit(
                 step, self.reference, layer=name, months=self.test, **arguments
             )
             (method[name],) = self._measure(self.reference | {f"cache.{node}": maps}, name, [node])
@@ -163,17 +163,17 @@ class Evaluation:
         method = {}
         for name, students in iteration.students.items():
             best = next(student for student in students if student.link.kind in kinds)
-            needs = self.curriculum.closure(
-                [best.link], iteration.parts | {best.link.name: best.folder}
+            needs = self.plan.dependencies_of_links(
+                [best.link], iteration.artifacts | {best.link.name: best.folder}
             )
             (method[name],) = self._measure(needs, name, [best.link.name], self.withheld)
         return method
 
-    def _teachers(self, parts: Parts) -> Method:
+    def _teachers(self, artifacts: Artifacts) -> Method:
         return {
-            name: self._measure(self.curriculum.bearing_on(name, parts), name, [f"teacher.{name}"])[
-                0
-            ]
+            name: self._measure(
+                self.plan.dependencies_of_layer(name, artifacts), name, [f"teacher.{name}"]
+            )[0]
             for name in self.outputs
         }
 
@@ -182,13 +182,13 @@ class Evaluation:
     ) -> Json:
         def fitted(kind: EnsembleKind, pool: Sequence[str] | None) -> Method:
             return self._teachers(
-                first.parts | self.curriculum.teachers(first.parts, kind=kind, pool=pool)
+                first.artifacts | self.plan.teachers(first.artifacts, kind=kind, pool=pool)
             )
 
         methods = {
             kind: [fitted(kind, pool) for pool in (None, ("E", "EH"), LINK_KINDS)] for kind in kinds
         }
-        self.workshop.finish("Fitting ensembles")
+        self.step_cache.wait("Fitting ensembles")
         return {
             kind: board.method(whole)
             | {"edges_only": board.method(edges), "with_hyperedges": board.method(links)}
@@ -196,49 +196,49 @@ class Evaluation:
         }
 
     def _iterations(self, board: Scoreboard, kind: EnsembleKind) -> tuple[list[Json], Json]:
-        chain, drift, parts = [], {}, None
-        for iteration in iterate(self.curriculum, kind):
+        chain, drift, artifacts = [], {}, None
+        for iteration in iterate(self.plan, kind):
             methods = {
                 "edge": self._best(iteration, ("E",)),
                 "link": self._best(iteration, ("E", "AH")),
             }
-            if iteration.parts is not parts:  # the last iteration trains students, and no teacher
-                parts = iteration.parts
-                methods["teacher"] = self._teachers(parts)
+            if (
+                iteration.artifacts is not artifacts
+            ):  # the last iteration trains students, and no teacher
+                artifacts = iteration.artifacts
+                methods["teacher"] = self._teachers(artifacts)
             scores = {name: self._score(board, method) for name, method in methods.items()}
             chain.append({"iteration": iteration.number, **scores})
             drift[str(iteration.number)] = board.drift(methods["edge"], self.withheld)
         return chain, drift
 
-    def _mte(self, board: Scoreboard, parts: Parts, size: str) -> Json:
+    def _mte(self, board: Scoreboard, artifacts: Artifacts, size: str) -> Json:
         """One U-Net from all inputs to all outputs, then again with its own pseudolabels."""
-        curriculum = self.curriculum
-        link = Link("MTE", tuple(self.outputs), tuple(curriculum.inputs))
+        plan = self.plan
+        link = Link("MTE", tuple(self.outputs), tuple(plan.inputs))
         network = network_of_size(parameter_count(size), len(link.inputs), len(link.targets))
         results: Json = {}
         pseudolabels = None
         for number, stage in enumerate(("supervised", "semi_supervised"), start=1):
-            (folder,) = curriculum.train(
-                link, parts, number, pseudolabels, network=network
-            ).values()
-            needs = curriculum.needs_of(link, parts) | {
+            (folder,) = plan.train(link, artifacts, number, pseudolabels, network=network).values()
+            needs = plan.needs_of(link, artifacts) | {
                 f"MTE.{name}": folder for name in self.outputs
             }
             method = {name: self._measure(needs, name, [f"MTE.{name}"])[0] for name in self.outputs}
             if pseudolabels is None:
-                pseudolabels = curriculum.pseudolabels(needs, curriculum.split.held_out, by="MTE")
-            self.workshop.finish(f"Training MTE-{size}")
+                pseudolabels = plan.pseudolabels(needs, plan.split.held_out, by="MTE")
+            self.step_cache.wait(f"Training MTE-{size}")
             results[stage] = board.method(method)
-        weights = _parameters(network, Part(folder).meta["channels"], len(link.targets))
+        weights = _parameters(network, Artifact(folder).meta["channels"], len(link.targets))
         return {"parameters": weights, **results}
 
     def _published(self, roles: Roles, config: ModelConfig) -> Method:
-        curriculum = self.as_published
-        name = digest_of(model_id(curriculum.record, roles, config), sorted(curriculum.unseen))
-        model = self.workshop.folder / f"model-{name}"
+        plan = self.as_published
+        name = digest_of(model_id(plan.cube, roles, config), sorted(plan.unseen))
+        model = self.step_cache.folder / f"model-{name}"
         if not model.exists():
-            build_model(curriculum, roles, model)
-        return self._predicted_by(fill_months, record=Reading(curriculum.record), model=str(model))
+            build_model(plan, roles, model)
+        return self._predicted_by(fill_months, cube=Reading(plan.cube), model=str(model))
 
 
 def _parameters(network: Network, channels: int, outputs: int) -> int:

@@ -6,31 +6,40 @@ from pathlib import Path
 
 import numpy as np
 
-from eo_fill.core.cube import Record
+from eo_fill.core.cube import LayerCube
 from eo_fill.core.metrics import error_sums, temporal_variance
 from eo_fill.core.months import from_ordinal
-from eo_fill.model.artifacts import Part
+from eo_fill.model.artifacts import Artifact
 from eo_fill.model.data.arrays import to_half
 from eo_fill.model.data.scaled_layers import OutputLayer
 from eo_fill.model.fill.filler import Filler
+from eo_fill.model.hypergraph import Hypergraph
 from eo_fill.model.networks.devices import accelerated
-from eo_fill.model.predictors import Graph
 from eo_fill.model.topology import output_of
 
 
 def fill_months(
-    part: Part, graph: Graph, record: Record, model: str, layer: str, months: Sequence[int]
+    artifact: Artifact,
+    graph: Hypergraph,
+    cube: LayerCube,
+    model: str,
+    layer: str,
+    months: Sequence[int],
 ) -> None:
     """What the finished model in the folder `model` would publish."""
-    filler, output = Filler(Path(model), record), graph.output(layer)
-    maps = part.allocate_cube("cache_prediction", months, graph.layout.shape)
+    filler, output = Filler(Path(model), cube), graph.output(layer)
+    maps = artifact.allocate_maps("cache_prediction", months, graph.setup.shape)
     for index, month in enumerate(months):
         maps[index] = to_half(output.scaled(month, filler.fill(layer, from_ordinal(month)).values))
 
 
 @accelerated
 def measure(
-    part: Part, graph: Graph, truth: Record, nodes: Sequence[str], months: Sequence[int]
+    artifact: Artifact,
+    graph: Hypergraph,
+    truth: LayerCube,
+    nodes: Sequence[str],
+    months: Sequence[int],
 ) -> None:
     """Per node and month: area-weighted sums, the paper's unweighted ones, and its variance.
 
@@ -38,26 +47,26 @@ def measure(
     "reference", the climatology of every labelled month, which also stands in where a node has
     no prediction because it never trained on that cell.
     """
-    layer, layout = output_of(nodes[0]), graph.layout
-    output, reference = graph.output(layer), OutputLayer(layout, graph.parts["reference"])
-    extent = reference.part.meta["highest"] - reference.part.meta["lowest"] or 1
+    layer, setup = output_of(nodes[0]), graph.setup
+    output, reference = graph.output(layer), OutputLayer(setup, graph.artifacts["reference"])
+    extent = reference.artifact.meta["highest"] - reference.artifact.meta["lowest"] or 1
     weighted, plain = np.zeros((2, len(nodes), len(months), 5))
     variance = np.full((len(nodes), len(months)), np.nan)
     recent: dict[str, dict[int, np.ndarray]] = {node: {} for node in nodes}
     for step, month in enumerate(months):
         observed, usual = truth.read(layer, from_ordinal(month)), reference.mean[month % 12]
-        (patch,) = layout.whole_maps([month])
+        (patch,) = setup.whole_maps([month])
         for index, node in enumerate(nodes):
             anomaly = graph.map(node, patch)
             predicted = np.where(output.domain, output.physical(month, anomaly), usual)
-            weighted[index, step] = astuple(error_sums(predicted, observed, usual, layout.area))
+            weighted[index, step] = astuple(error_sums(predicted, observed, usual, setup.area))
             unit = [field / np.float64(extent) for field in (predicted, observed, usual)]
             plain[index, step] = astuple(error_sums(unit[0], unit[1], unit[2], np.ones(1)))
             window = {m: held for m, held in recent[node].items() if m >= month - 2}
             recent[node] = window = window | {month: unit[0]}
             if len(window) == 3:
                 variance[index, step - 1] = temporal_variance(
-                    list(window.values()), np.ones(layout.shape)
+                    list(window.values()), np.ones(setup.shape)
                 )
-    part.save(weighted=weighted, plain=plain, variance=variance)
-    part.describe(nodes=list(nodes), months=list(months))
+    artifact.save(weighted=weighted, plain=plain, variance=variance)
+    artifact.describe(nodes=list(nodes), months=list(months))

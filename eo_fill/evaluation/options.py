@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from pydantic import BaseModel, Field, ValidationError
 
 from eo_fill.config.presets import EnsembleKind
-from eo_fill.core.cube import Record
+from eo_fill.core.cube import LayerCube
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import Month, shift, span
 from eo_fill.model.manifest import Roles
@@ -69,8 +69,8 @@ class Periods:
     """Withheld, and labelled by the teacher."""
 
 
-def plan_periods(record: Record, roles: Roles, split: str | None) -> Periods:
-    months = {layer: record.months(layer) for layer in [*roles.inputs, *roles.outputs]}
+def plan_periods(cube: LayerCube, roles: Roles, split: str | None) -> Periods:
+    months = {layer: cube.months(layer) for layer in [*roles.inputs, *roles.outputs]}
     calendar = span(month for own in months.values() for month in own)
     text = (split or "").strip()
     first, last = calendar[0], calendar[-1]

@@ -22,19 +22,19 @@ def render_report(results: Json) -> str:
         title="eo-fill evaluation",
         results=results,
         layers=results["outputs"],
-        iteration_figures=[_iterations(chains, part) for part in ("edge", "teacher")]
+        iteration_figures=[_iterations(chains, artifact) for artifact in ("edge", "teacher")]
         if chains
         else [],
         drift_figures=[_drift(results["drift"]), *([_gain(results["drift"])] if chains else [])],
     )
 
 
-def _iterations(chains: Json, part: str) -> Markup:
+def _iterations(chains: Json, artifact: str) -> Markup:
     figure, axes = chart(5.2, 3)
     for kind, chain in chains.items():
-        points = [(step["iteration"], step[part]["arpi"]) for step in chain if part in step]
+        points = [(step["iteration"], step[artifact]["arpi"]) for step in chain if artifact in step]
         axes.plot(*zip(*points, strict=True), marker="o", label=kind)
-    title = "The best edge" if part == "edge" else "The teacher"
+    title = "The best edge" if artifact == "edge" else "The teacher"
     axes.set(title=title, xlabel="Iteration", ylabel="ARPI (%)")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.legend(frameon=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from eo_fill.core.metrics import ErrorSums, arpi, rpi, skill_interval, total
 from eo_fill.core.months import from_ordinal
-from eo_fill.model.artifacts import Part
+from eo_fill.model.artifacts import Artifact
 
 FORMAT_VERSION = 1
 Json = dict[str, Any]
@@ -23,9 +23,9 @@ class Measured:
     node: str
 
     def _rows(self, name: str) -> dict[int, Any]:
-        part = Part(self.folder)
-        rows = part[name][part.meta["nodes"].index(self.node)].tolist()
-        return dict(zip(part.meta["months"], rows, strict=True))
+        artifact = Artifact(self.folder)
+        rows = artifact[name][artifact.meta["nodes"].index(self.node)].tolist()
+        return dict(zip(artifact.meta["months"], rows, strict=True))
 
     def sums(self, name: str, months: Collection[int]) -> dict[int, ErrorSums]:
         return {m: ErrorSums(*row) for m, row in self._rows(name).items() if m in months and row[0]}

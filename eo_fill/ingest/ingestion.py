@@ -13,11 +13,11 @@ from eo_fill.config.layers import GridConfig, LayerConfig
 from eo_fill.core.errors import EoFillError, TransientError
 from eo_fill.core.months import Month, as_key
 from eo_fill.core.progress import PhaseRunner, Progress, no_progress, run_directly
-from eo_fill.ingest.layer_update import Draft
+from eo_fill.ingest.layer_update import LayerUpdate
 from eo_fill.ingest.recall import OtherArchive, on_same_grid, recall
 from eo_fill.ingest.source_update import update
 from eo_fill.ingest.target_grid import open_ledger
-from eo_fill.sources.layer_source import Feed, Session
+from eo_fill.sources.layer_source import LayerSource, Session
 
 _CAUSES_SHOWN = 3
 
@@ -60,7 +60,9 @@ def ingest(
     with ExitStack() as stack:
         session = Session(base, stack)
         chains = {
-            name: [Feed(name, layer, position, session) for position in range(len(layer.chain))]
+            name: [
+                LayerSource(name, layer, position, session) for position in range(len(layer.chain))
+            ]
             for name, layer in layers.items()
         }
         first_feeds = [chain[0] for chain in chains.values()]
@@ -74,13 +76,13 @@ def ingest(
 
 
 def _ingest_layer(
-    chain: Sequence[Feed],
+    chain: Sequence[LayerSource],
     writer: Writer,
     others: Sequence[OtherArchive],
     progress: Progress,
     report: IngestReport,
 ) -> None:
-    draft = Draft(chain, writer)
+    draft = LayerUpdate(chain, writer)
     recall(draft, others)
     for feed in chain:
         update(draft, feed, progress)

@@ -11,15 +11,15 @@ from eo_fill.core import units
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import Month, describe_months, is_over
 from eo_fill.ingest.compatibility import agrees_with
-from eo_fill.sources.layer_source import Feed
+from eo_fill.sources.layer_source import LayerSource
 from eo_fill.sources.providers.known import credit, known_layer
 
 _INTERRUPTED = "its ingest has not finished. Run it again."
 _ROUNDING = 1e-5
 
 
-class Draft:
-    def __init__(self, feeds: Sequence[Feed], writer: Writer) -> None:
+class LayerUpdate:
+    def __init__(self, feeds: Sequence[LayerSource], writer: Writer) -> None:
         self.feeds, self.writer = feeds, writer
         self.name, self.config = feeds[0].name, feeds[0].layer
         self.settings = [feed.settings for feed in feeds]

@@ -2,19 +2,19 @@
 
 from collections import defaultdict
 
-from eo_fill.archive.ledger import Join, ReadFile
+from eo_fill.archive.ledger import BiasOffsets, ReadFile
 from eo_fill.core.files import digest_of
 from eo_fill.core.months import Month, is_over
-from eo_fill.ingest.layer_update import Draft
-from eo_fill.sources.layer_source import DECODER_VERSION, Feed
-from eo_fill.sources.selection import Offer
+from eo_fill.ingest.layer_update import LayerUpdate
+from eo_fill.sources.layer_source import DECODER_VERSION, LayerSource
+from eo_fill.sources.selection import SourceFile
 
 # Where a listing shows no changes, a run asks again for this many of a source's files.
 LATEST_CHECKED, EMPTIEST_CHECKED, OTHERS_CHECKED = 12, 12, 36
 
 
-class Plan:
-    def __init__(self, draft: Draft, feed: Feed, offers: list[Offer]) -> None:
+class ReadPlan:
+    def __init__(self, draft: LayerUpdate, feed: LayerSource, offers: list[SourceFile]) -> None:
         self.draft, self.feed, self.offers = draft, feed, offers
         self.earlier = draft.before(feed.position)
         self.reference = next(iter(self.earlier.values()), None)
@@ -33,7 +33,7 @@ class Plan:
         self.due = [o for o in wanted if (o in checked if o in unsure else self._has_changed(o))]
         self.turn = 1 + max((read.turn for read in self.files.values()), default=0)
 
-    def known(self, offer: Offer) -> ReadFile | None:
+    def known(self, offer: SourceFile) -> ReadFile | None:
         """The file as it was last read, if the archive still has all that is wanted of it."""
         read = self.files.get(offer.file.location)
         if not read or read.recipe != self.recipe:
@@ -42,7 +42,7 @@ class Plan:
         wanted = (month for month in (*read.months, *let_in) if month not in self.closed)
         return read if all(map(self._is_current, wanted)) else None
 
-    def _to_check(self, offers: set[Offer]) -> set[Offer]:
+    def _to_check(self, offers: set[SourceFile]) -> set[SourceFile]:
         """The latest, those that look partly blank, and the others in turn."""
         fullest: dict[str, int] = defaultdict(lambda: 1)
         cells = {month: entry.cells for month, entry in self.draft.entries.items() if entry.cells}
@@ -71,7 +71,7 @@ class Plan:
         dataset = self.offers[0].neo if self.offers else None
         return bool(dataset and self.reference and dataset == self.reference.neo)
 
-    def _standing_join(self) -> Join | None:
+    def _standing_join(self) -> BiasOffsets | None:
         """The last join, unless a month that it was measured on has changed since."""
         join = self.draft.joins.get(self.feed.position)
         if not (self.adjusts and join and join.recipe == self.recipe):
@@ -80,15 +80,15 @@ class Plan:
         stored = self.draft.writer.chunks.offsets(join.offsets).exists()
         return join if now == join.overlap and stored else None
 
-    def _is_wanted(self, offer: Offer) -> bool:
+    def _is_wanted(self, offer: SourceFile) -> bool:
         month = offer.month
         return not month or not (month in self.closed or self._has_better(offer, month))
 
-    def _has_changed(self, offer: Offer) -> bool:
+    def _has_changed(self, offer: SourceFile) -> bool:
         read = self.known(offer)
         return read is None or read.stamp != offer.file.stamp
 
-    def _has_better(self, offer: Offer, month: Month) -> bool:
+    def _has_better(self, offer: SourceFile, month: Month) -> bool:
         """Whether the archive has the month from a more faithful file, since removed."""
         entry = self.draft.entries.get(month)
         better = entry and entry.source == self.feed.label and entry.fidelity > offer.fidelity

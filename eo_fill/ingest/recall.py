@@ -12,7 +12,7 @@ from eo_fill.archive.ledger import Entry, LayerLedger, Ledger, dismissal, load_l
 from eo_fill.archive.writer import Writer
 from eo_fill.core.months import Month, is_over
 from eo_fill.ingest.compatibility import agrees_with, made_with
-from eo_fill.ingest.layer_update import Draft
+from eo_fill.ingest.layer_update import LayerUpdate
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def on_same_grid(writer: Writer, paths: Iterable[Path]) -> list[OtherArchive]:
     ]
 
 
-def recall(draft: Draft, archives: Sequence[OtherArchive]) -> None:
+def recall(draft: LayerUpdate, archives: Sequence[OtherArchive]) -> None:
     """Give each month the latest map that today's settings gave, wherever that is kept."""
     others = [(archive, layer) for archive in archives if (layer := _same_series(draft, archive))]
     months = set(draft.old.superseded)
@@ -60,7 +60,7 @@ def recall(draft: Draft, archives: Sequence[OtherArchive]) -> None:
             del draft.entries[month]
 
 
-def _same_series(draft: Draft, archive: OtherArchive) -> LayerLedger | None:
+def _same_series(draft: LayerUpdate, archive: OtherArchive) -> LayerLedger | None:
     """A layer of the same name that had another source is another product."""
     layer, label = archive.ledger.layers.get(draft.name), draft.feeds[0].label
     if layer and any(entry.source == label for entry in layer.entries.values()):
@@ -68,7 +68,7 @@ def _same_series(draft: Draft, archive: OtherArchive) -> LayerLedger | None:
     return None
 
 
-def _own_candidates(draft: Draft, month: Month) -> Iterator[Entry]:
+def _own_candidates(draft: LayerUpdate, month: Month) -> Iterator[Entry]:
     now, earlier = draft.entries.get(month), draft.old.superseded.get(month, ())[::-1]
     if not (now and made_with(now, draft.settings)):
         yield from (entry for entry in earlier if made_with(entry, draft.settings))
@@ -76,7 +76,7 @@ def _own_candidates(draft: Draft, month: Month) -> Iterator[Entry]:
         yield from (entry for entry in earlier if agrees_with(entry, draft.settings))
 
 
-def _later_than_ours(draft: Draft, month: Month, theirs: LayerLedger) -> list[Entry]:
+def _later_than_ours(draft: LayerUpdate, month: Month, theirs: LayerLedger) -> list[Entry]:
     """No clock is needed: a map is the later one if it has superseded the other."""
     ours, earlier = draft.entries.get(month), theirs.superseded.get(month, ())
     current = [theirs.entries[month]] if month in theirs.entries else []
@@ -88,6 +88,6 @@ def _later_than_ours(draft: Draft, month: Month, theirs: LayerLedger) -> list[En
     return [entry for entry in current if entry.digest not in known]
 
 
-def _may_return(draft: Draft, month: Month, entry: Entry) -> bool:
+def _may_return(draft: LayerUpdate, month: Month, entry: Entry) -> bool:
     is_dismissed = dismissal(month, entry, draft.settings[entry.position]) in draft.dismissed
     return not is_dismissed and draft.is_timely(month, entry)

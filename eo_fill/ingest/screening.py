@@ -9,9 +9,9 @@ import numpy as np
 from eo_fill.archive.ledger import Entry, Problem
 from eo_fill.core.months import Month, describe_months, ordinal
 from eo_fill.ingest.compatibility import made_with, scale_fault
-from eo_fill.ingest.layer_update import Draft
-from eo_fill.ingest.staging import Reading, staged
-from eo_fill.sources.layer_source import Feed
+from eo_fill.ingest.layer_update import LayerUpdate
+from eo_fill.ingest.staging import FileReading, staged
+from eo_fill.sources.layer_source import LayerSource
 
 _LEAST_SHARE_OF_CELLS = 0.5
 _SPREAD_RATIO = 1.7
@@ -50,11 +50,11 @@ def _is_rescaled(old: np.ndarray, new: np.ndarray) -> bool:
 class Screening:
     """The only way from a source's files into a draft's entries."""
 
-    def __init__(self, draft: Draft, feed: Feed) -> None:
+    def __init__(self, draft: LayerUpdate, feed: LayerSource) -> None:
         self.draft, self.feed = draft, feed
         self._rescaled: set[Month] = set()
 
-    def admit(self, reading: Reading, entries: Mapping[Month, Entry]) -> bool:
+    def admit(self, reading: FileReading, entries: Mapping[Month, Entry]) -> bool:
         """Take in a file's sound months, and hold the others back. True if none was."""
         draft = self.draft
         faults = self._withdrawals(reading)
@@ -77,7 +77,7 @@ class Screening:
             draft.fail(Problem(location=location, cause=cause, months=months, held_back=True))
         return not faults
 
-    def _withdrawals(self, reading: Reading) -> dict[Month, str]:
+    def _withdrawals(self, reading: FileReading) -> dict[Month, str]:
         """Of the months that this file gave before. One that it merely leaves out stays."""
         faults, origin = {}, (self.feed.position, reading.offer.file.location)
         for month, old in list(self.draft.entries.items()):

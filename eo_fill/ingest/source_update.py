@@ -8,24 +8,24 @@ from contextlib import closing
 import numpy as np
 
 from eo_fill.archive import chunks
-from eo_fill.archive.ledger import Entry, Join, Problem, ReadFile
+from eo_fill.archive.ledger import BiasOffsets, Entry, Problem, ReadFile
 from eo_fill.core import units
 from eo_fill.core.errors import EoFillError, TransientError
 from eo_fill.core.months import Month, ordinal
 from eo_fill.core.progress import Progress
 from eo_fill.ingest import bias_offsets, compatibility
-from eo_fill.ingest.layer_update import Draft
-from eo_fill.ingest.read_plan import Plan
+from eo_fill.ingest.layer_update import LayerUpdate
+from eo_fill.ingest.read_plan import ReadPlan
 from eo_fill.ingest.screening import Screening
-from eo_fill.ingest.staging import Reading, problem_with, read_all, staged
-from eo_fill.sources.layer_source import Feed
+from eo_fill.ingest.staging import FileReading, problem_with, read_all, staged
+from eo_fill.sources.layer_source import LayerSource
 from eo_fill.sources.providers.known import known_layer
-from eo_fill.sources.selection import NothingOffered, Offer, Selection
+from eo_fill.sources.selection import NothingOffered, Selection, SourceFile
 
 _CHECKPOINT_SECONDS = 10
 
 
-def update(draft: Draft, feed: Feed, progress: Progress) -> None:
+def update(draft: LayerUpdate, feed: LayerSource, progress: Progress) -> None:
     """Whatever fails is recorded in the draft, and the rest is done."""
     missed = None
     try:
@@ -33,7 +33,7 @@ def update(draft: Draft, feed: Feed, progress: Progress) -> None:
         listed = {offer.file.location for offer in selection.offers}
         files = draft.files[feed.position]
         draft.files[feed.position] = {key: files[key] for key in files if key in listed}
-        plan = Plan(draft, feed, selection.offers)
+        plan = ReadPlan(draft, feed, selection.offers)
         if not plan.due:
             return
         if all(offer.month for offer in plan.due):
@@ -49,7 +49,7 @@ def update(draft: Draft, feed: Feed, progress: Progress) -> None:
             )
 
 
-def _selection(draft: Draft, feed: Feed) -> Selection:
+def _selection(draft: LayerUpdate, feed: LayerSource) -> Selection:
     datasets = (entry.neo for entry in draft.before(feed.position).values())
     first, own = known_layer(feed.layer, next(datasets, None)), known_layer(feed.config)
     if first and own:
@@ -63,7 +63,7 @@ def _selection(draft: Draft, feed: Feed) -> Selection:
 
 
 class _Update:
-    def __init__(self, plan: Plan, progress: Progress) -> None:
+    def __init__(self, plan: ReadPlan, progress: Progress) -> None:
         self.plan, self.progress = plan, progress
         self.draft, self.feed, self.writer = plan.draft, plan.feed, plan.draft.writer
         self.files = self.draft.files[self.feed.position]
@@ -73,7 +73,7 @@ class _Update:
 
     def run(self) -> None:
         plan = self.plan
-        already: list[Reading] = []
+        already: list[FileReading] = []
         if self.join:
             path = self.writer.chunks.offsets(self.join.offsets)
             self.offsets = chunks.decode(path, self.join.offsets)
@@ -96,7 +96,7 @@ class _Update:
                     self.draft.checkpoint()
                     last_kept = time.monotonic()
 
-    def _take_together(self, readings: list[Reading]) -> None:
+    def _take_together(self, readings: list[FileReading]) -> None:
         """For files that date themselves, and so may contradict one another."""
         renewed = {reading.offer.file.location for reading in readings if reading.entries}
         standing = {
@@ -124,12 +124,12 @@ class _Update:
             )
             self.draft.fail(Problem(location=one, cause=cause, months=(month,)))
 
-    def _passes(self, reading: Reading) -> bool:
+    def _passes(self, reading: FileReading) -> bool:
         if reading.problem:
             self.draft.fail(reading.problem)
         return not reading.problem
 
-    def _agrees(self, reading: Reading, others: list[Entry]) -> bool:
+    def _agrees(self, reading: FileReading, others: list[Entry]) -> bool:
         """Whether a file is in the units of `others`, which it then joins."""
         entries = list((reading.entries or {}).values())
         try:
@@ -142,7 +142,7 @@ class _Update:
         return True
 
     def _take(
-        self, reading: Reading, entries: dict[Month, Entry], disputed: Collection[Month] = ()
+        self, reading: FileReading, entries: dict[Month, Entry], disputed: Collection[Month] = ()
     ) -> None:
         file = reading.offer.file
         turn = self.plan.turn if file.stamp is None else 0
@@ -165,7 +165,7 @@ class _Update:
             turn=turn,
         )
 
-    def _joined(self, reading: Reading) -> dict[Month, Entry]:
+    def _joined(self, reading: FileReading) -> dict[Month, Entry]:
         """The months wanted from a file, in the layer's units and with the offsets added."""
         wanted = {
             month: entry
@@ -194,7 +194,7 @@ class _Update:
             return units.convert(values, entry.units, reference.units, names)
         return values
 
-    def _measure_join(self) -> list[Reading]:
+    def _measure_join(self) -> list[FileReading]:
         earlier, offers = self.plan.earlier, self.plan.offers
         if offers[0].month:
             offers = [offer for offer in offers if offer.month in earlier][
@@ -216,7 +216,7 @@ class _Update:
         self.offsets = bias_offsets.measure_offsets(pairs, self.writer.grid.shape)
         digest, content = chunks.encode(self.offsets)
         chunks.write(self.writer.chunks.offsets(digest), content)
-        self.join = self.draft.joins[self.feed.position] = Join(
+        self.join = self.draft.joins[self.feed.position] = BiasOffsets(
             offsets=digest, recipe=self.plan.recipe, overlap={m: earlier[m].digest for m in overlap}
         )
         self.draft.notes.append(
@@ -225,7 +225,7 @@ class _Update:
         )
         return readings
 
-    def _read(self, offers: list[Offer], doing: str) -> Generator[Reading, None, None]:
+    def _read(self, offers: list[SourceFile], doing: str) -> Generator[FileReading, None, None]:
         label = f"{doing} {self.feed.name}"
         measuring = self.plan.adjusts and not self.plan.join
         known = {offer: None if measuring else self.plan.known(offer) for offer in offers}

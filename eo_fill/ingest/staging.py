@@ -13,16 +13,16 @@ from eo_fill.archive.ledger import Entry, Problem, ReadFile
 from eo_fill.archive.writer import Writer
 from eo_fill.core.errors import EoFillError, TransientError
 from eo_fill.core.months import Month
-from eo_fill.sources.layer_source import DECODER_VERSION, Feed, checksum
-from eo_fill.sources.selection import Offer
+from eo_fill.sources.layer_source import DECODER_VERSION, LayerSource, checksum
+from eo_fill.sources.selection import SourceFile
 
 _MAX_THREADS = 8
 """Each holds a few copies of a source map, so this bounds memory too."""
 
 
 @dataclass(frozen=True)
-class Reading:
-    offer: Offer
+class FileReading:
+    offer: SourceFile
     checksum: str = ""
     stamp: str | None = None
     entries: dict[Month, Entry] | None = None
@@ -34,8 +34,8 @@ class Reading:
 
 
 def read_all(
-    feed: Feed, known: Mapping[Offer, ReadFile | None], writer: Writer
-) -> Generator[Reading, None, None]:
+    feed: LayerSource, known: Mapping[SourceFile, ReadFile | None], writer: Writer
+) -> Generator[FileReading, None, None]:
     """A reading of each offer, in order. A file that is as `known` is not decoded."""
     # Threads, because GDAL, zlib, NumPy and SciPy release the GIL, and processes start slowly.
     pool = ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1))
@@ -45,7 +45,9 @@ def read_all(
         pool.shutdown(cancel_futures=True)
 
 
-def problem_with(offer: Offer, cause: object, months: Sequence[Month] | None = None) -> Problem:
+def problem_with(
+    offer: SourceFile, cause: object, months: Sequence[Month] | None = None
+) -> Problem:
     missed = offer.likely_months if months is None else months
     return Problem(
         location=offer.file.location,
@@ -65,20 +67,24 @@ def staged(
     return Entry(**fields | measured | {"digest": writer.chunks.stage(layer, month, values)})
 
 
-def _read(feed: Feed, offer: Offer, writer: Writer, known: ReadFile | None) -> Reading:
+def _read(
+    feed: LayerSource, offer: SourceFile, writer: Writer, known: ReadFile | None
+) -> FileReading:
     try:
         if known and known.stamp and known.stamp == feed.stamp(offer):
-            return Reading(offer, known.checksum, known.stamp)
+            return FileReading(offer, known.checksum, known.stamp)
         with feed.fetched(offer) as path:
             found = checksum(path)
             if known and found == known.checksum:
-                return Reading(offer, found, feed.stamp(offer))
+                return FileReading(offer, found, feed.stamp(offer))
             return _stage(feed, offer, path, found, writer)
     except EoFillError as error:
-        return Reading(offer, problem=problem_with(offer, error))
+        return FileReading(offer, problem=problem_with(offer, error))
 
 
-def _stage(feed: Feed, offer: Offer, path: Path, found: str, writer: Writer) -> Reading:
+def _stage(
+    feed: LayerSource, offer: SourceFile, path: Path, found: str, writer: Writer
+) -> FileReading:
     from eo_fill.core.regrid import overlap, regrid
 
     origin = {
@@ -105,4 +111,4 @@ def _stage(feed: Feed, offer: Offer, path: Path, found: str, writer: Writer) -> 
         else:
             empty.add(one.month)
         notes.update(one.notes)
-    return Reading(offer, found, feed.stamp(offer), entries, empty, notes)
+    return FileReading(offer, found, feed.stamp(offer), entries, empty, notes)

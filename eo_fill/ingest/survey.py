@@ -13,11 +13,11 @@ from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import Month
 from eo_fill.sources.decode import decode, reading
 from eo_fill.sources.formats import netcdf
-from eo_fill.sources.formats.raw import Request
+from eo_fill.sources.formats.raw import ReadRequest
 from eo_fill.sources.names import format_of, neo_name, without_dates
-from eo_fill.sources.protocol import File
+from eo_fill.sources.protocol import ListedFile
 from eo_fill.sources.providers import neo_layers
-from eo_fill.sources.selection import Offer, select
+from eo_fill.sources.selection import SourceFile, select
 from eo_fill.sources.transports.local import LocalSource
 
 _SMALL_FILE_BYTES = 50_000_000
@@ -64,7 +64,7 @@ def survey(source: str, base: Path, neo_only: bool = False) -> Survey:
     return Survey(layers, left_out)
 
 
-def _pattern(file: File, source: str) -> str:
+def _pattern(file: ListedFile, source: str) -> str:
     """A glob for the file, and for those of other dates."""
     path = PurePosixPath(file.location)
     if path == PurePosixPath(source):
@@ -73,7 +73,7 @@ def _pattern(file: File, source: str) -> str:
     return str(PurePosixPath(glob.escape(source), *(without_dates(glob.escape(p)) for p in inner)))
 
 
-def _neo_dataset(dataset: str, source: str, files: list[File], base: Path) -> Found:
+def _neo_dataset(dataset: str, source: str, files: list[ListedFile], base: Path) -> Found:
     config = SourceConfig(source=source, neo=dataset)
     offers = select(files, config).offers
     layer = neo_layers.find(dataset)
@@ -84,7 +84,7 @@ def _neo_dataset(dataset: str, source: str, files: list[File], base: Path) -> Fo
     return Found(layer.name, config, months, f"{layer.long_name} ({layer.units})", problem)
 
 
-def _own_series(source: str, files: list[File], base: Path) -> list[Found]:
+def _own_series(source: str, files: list[ListedFile], base: Path) -> list[Found]:
     config = SourceConfig(source=source)
     offers = select(files, config).offers
     first = base / files[0].location
@@ -103,7 +103,7 @@ def _own_series(source: str, files: list[File], base: Path) -> list[Found]:
 
 
 def _variable(
-    config: SourceConfig, attrs: dict[str, object], offers: list[Offer], base: Path
+    config: SourceConfig, attrs: dict[str, object], offers: list[SourceFile], base: Path
 ) -> Found:
     name, months = config.variable or "", set()
     problem = _trial(offers[0], config, base)
@@ -111,14 +111,14 @@ def _variable(
         path = base / offer.file.location
         try:
             with reading(path):
-                months |= _observed(path, Request(offer.file.name, name, name))
+                months |= _observed(path, ReadRequest(offer.file.name, name, name))
         except EoFillError as error:
             problem = problem or f"{offer.file.name}: {error}"
     units = f" ({attrs['units']})" if "units" in attrs else ""
     return Found(name, config, months, f"{attrs.get('long_name', name)}{units}", problem)
 
 
-def _observed(path: Path, request: Request) -> set[Month]:
+def _observed(path: Path, request: ReadRequest) -> set[Month]:
     """A large file is taken to have data in all its months, which spares reading it."""
     if path.is_dir() or path.stat().st_size > _SMALL_FILE_BYTES:
         return set(netcdf.months(path, request))
@@ -129,9 +129,9 @@ def _observed(path: Path, request: Request) -> set[Month]:
     }
 
 
-def _trial(offer: Offer, config: SourceConfig, base: Path) -> str | None:
+def _trial(offer: SourceFile, config: SourceConfig, base: Path) -> str | None:
     """Why a file's first month cannot be read, if it cannot."""
-    request = Request(offer.file.name, "", config.variable, neo=offer.neo)
+    request = ReadRequest(offer.file.name, "", config.variable, neo=offer.neo)
     try:
         with closing(decode(base / offer.file.location, request, config)) as maps:
             next(maps, None)

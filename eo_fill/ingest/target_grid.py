@@ -8,12 +8,12 @@ from eo_fill.archive.ledger import FOLDER, FORMAT, Ledger, StoredGrid, load_ledg
 from eo_fill.config.layers import GridConfig, dimensions
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.grid import Grid, check_size
-from eo_fill.sources.layer_source import Feed
+from eo_fill.sources.layer_source import LayerSource
 
 _FINEST_GLOBAL = (1080, 540)
 
 
-def open_ledger(path: Path, config: GridConfig, feeds: Sequence[Feed]) -> Ledger:
+def open_ledger(path: Path, config: GridConfig, feeds: Sequence[LayerSource]) -> Ledger:
     """The archive's ledger, or the one that it starts with. `feeds` are the layers' first."""
     ledger = load_ledger(path)
     if ledger and not ledger.is_empty:
@@ -57,7 +57,7 @@ def _sized(config: GridConfig) -> Grid | None:
     return grid
 
 
-def _default(config: GridConfig, feeds: Sequence[Feed]) -> Grid:
+def _default(config: GridConfig, feeds: Sequence[LayerSource]) -> Grid:
     outputs = [feed for feed in feeds if feed.layer.role == "output"] or feeds
     grid = min(map(_own_grid, outputs), key=lambda grid: round(grid.cell_size, 9))
     grid = grid.cropped(config.bounds) if config.bounds else grid
@@ -68,7 +68,7 @@ def _default(config: GridConfig, feeds: Sequence[Feed]) -> Grid:
     return Grid.regular(*_FINEST_GLOBAL, west).cropped((west, south, west + 360, north))
 
 
-def _own_grid(feed: Feed) -> Grid:
+def _own_grid(feed: LayerSource) -> Grid:
     failures = []
     try:
         offers = [o for o in feed.select().offers if o.month not in feed.layer.skipped]

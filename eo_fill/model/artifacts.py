@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from eo_fill.core.errors import damaged_model
-from eo_fill.model.data.patches import StoredCube
+from eo_fill.model.data.patches import StoredMaps
 
 CACHE_PREFIX = "cache_"
 
 
-class Part:
+class Artifact:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._arrays: dict[str, np.ndarray] = {}
@@ -42,8 +42,8 @@ class Part:
                 raise damaged_model(path) from error
         return self._arrays[name]
 
-    def cube(self, name: str, absent: float = np.nan) -> StoredCube:
-        return StoredCube(self[name], self[f"{name}_months"].tolist(), absent)
+    def maps(self, name: str, absent: float = np.nan) -> StoredMaps:
+        return StoredMaps(self[name], self[f"{name}_months"].tolist(), absent)
 
     def describe(self, **meta: object) -> None:
         (self.folder / "meta.json").write_text(json.dumps(meta, allow_nan=False))
@@ -66,6 +66,6 @@ class Part:
     def writable(self, name: str) -> np.ndarray:
         return np.load(self.folder / f"{name}.npy", "r+")
 
-    def allocate_cube(self, name: str, months: Sequence[int], shape: tuple[int, int]) -> np.ndarray:
+    def allocate_maps(self, name: str, months: Sequence[int], shape: tuple[int, int]) -> np.ndarray:
         self.save(**{f"{name}_months": np.array(months, np.int64)})
         return self.allocate(name, (len(months), *shape))

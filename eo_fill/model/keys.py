@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from eo_fill.config.tables import ModelConfig
-from eo_fill.core.cube import Record
+from eo_fill.core.cube import LayerCube
 from eo_fill.core.files import digest_of
 from eo_fill.core.months import Month, month_range, shift
 from eo_fill.model.manifest import FORMAT_VERSION, Manifest, Roles
@@ -14,21 +14,21 @@ REACH = 3
 """Residuals are carried this many months into a gap."""
 
 
-def data_digests(record: Record, roles: Roles) -> dict[str, dict[Month, str]]:
+def data_digests(cube: LayerCube, roles: Roles) -> dict[str, dict[Month, str]]:
     return {
-        layer: {month: str(record.digest(layer, month)) for month in record.months(layer)}
+        layer: {month: str(cube.digest(layer, month)) for month in cube.months(layer)}
         for layer in [*roles.inputs, *roles.outputs]
     }
 
 
-def model_id(record: Record, roles: Roles, config: ModelConfig) -> str:
+def model_id(cube: LayerCube, roles: Roles, config: ModelConfig) -> str:
     return digest_of(
         FORMAT_VERSION,
         asdict(config.settings()),
         roles.model_dump(),
-        record.lat.tolist(),
-        record.lon.tolist(),
-        data_digests(record, roles),
+        cube.lat.tolist(),
+        cube.lon.tolist(),
+        data_digests(cube, roles),
     )
 
 
@@ -43,11 +43,11 @@ def months_in_sight(month: Month, longest_gap: int, last_trained: Month) -> list
     return month_range(shift(month, -distance), last)
 
 
-def last_observed(record: Record, layer: str, month: Month) -> Month | None:
-    return max((seen for seen in record.months(layer) if seen <= month), default=None)
+def last_observed(cube: LayerCube, layer: str, month: Month) -> Month | None:
+    return max((seen for seen in cube.months(layer) if seen <= month), default=None)
 
 
-def fill_key(manifest: Manifest, record: Record, layer: str, month: Month) -> str:
+def fill_key(manifest: Manifest, cube: LayerCube, layer: str, month: Month) -> str:
     longest_gap = manifest.layers[layer].validation.longest_gap
     own_months = months_in_sight(month, longest_gap, manifest.last_month)
     input_months = month_range(shift(month, -REACH - MEMORY), shift(month, REACH + 1))
@@ -55,7 +55,7 @@ def fill_key(manifest: Manifest, record: Record, layer: str, month: Month) -> st
         manifest.id,
         layer,
         month,
-        last_observed(record, layer, month),
-        [record.digest(layer, other) for other in own_months],
-        [record.digest(name, other) for name in manifest.roles.inputs for other in input_months],
+        last_observed(cube, layer, month),
+        [cube.digest(layer, other) for other in own_months],
+        [cube.digest(name, other) for name in manifest.roles.inputs for other in input_months],
     )

@@ -40,14 +40,14 @@ CHANGES_NAME = "changes.json"
 
 
 @dataclass(frozen=True)
-class Request:
+class CampaignRequest:
     name: str
     scope: Scope
     keep_model: bool
     restart: bool
 
 
-def reprocess(job: Job, request: Request, hold: bool) -> None:
+def reprocess(job: Job, request: CampaignRequest, hold: bool) -> None:
     with job.locked("campaign"):
         if opened := open_campaign(job, request):
             version = choose_models(job, freeze_inputs(job, opened))
@@ -55,7 +55,7 @@ def reprocess(job: Job, request: Request, hold: bool) -> None:
             switch(job, version, hold)
 
 
-def open_campaign(job: Job, request: Request) -> Version | None:
+def open_campaign(job: Job, request: CampaignRequest) -> Version | None:
     """Start a campaign or take it up again. None if its version is already the current one."""
     check_version(request.name)
     project, name = job.project, request.name
@@ -97,7 +97,9 @@ def open_campaign(job: Job, request: Request) -> Version | None:
         return _start(job, request, standing, versions)
 
 
-def _start(job: Job, request: Request, standing: Standing, versions: dict[str, Version]) -> Version:
+def _start(
+    job: Job, request: CampaignRequest, standing: Standing, versions: dict[str, Version]
+) -> Version:
     project, name, base = job.project, request.name, standing.version(versions)
     if standing.current is None:
         raise EoFillError("Nothing has been published yet. `eo-fill run` makes the first version.")
@@ -141,7 +143,11 @@ def _unused_archive(project: Project, name: str, versions: dict[str, Version]) -
 
 
 def _check_request(
-    project: Project, request: Request, archive: Archive, edits: list[str], data_edits: list[str]
+    project: Project,
+    request: CampaignRequest,
+    archive: Archive,
+    edits: list[str],
+    data_edits: list[str],
 ) -> None:
     scope = request.scope
     if unknown := sorted(set(scope.layers or ()) - set(project.outputs)):
@@ -179,32 +185,32 @@ def freeze_inputs(job: Job, version: Version) -> Version:
     inputs = job.project.folder / _campaign(version).inputs
     if version.state != "ingesting" and inputs.exists():
         return version
-    settings, archive = frozen_settings(job.project, version), job.project.folder / version.archive
+    defined, archive = frozen_settings(job.project, version), job.project.folder / version.archive
     if archive == inputs:
-        _make_own_archive(job, settings, version)
+        _make_own_archive(job, defined, version)
     else:
         # Nothing is ingested into a snapshot, so deleting it never costs an observation.
         with job.locked():
-            stages.ingest(job, settings, archive)
+            stages.ingest(job, defined, archive)
             _refuse_failures(job, version)
             link_copy(archive, inputs)
     version = version.model_copy(update={"state": "building"})
-    save_version(settings, version)
+    save_version(defined, version)
     return version
 
 
-def _make_own_archive(job: Job, settings: Project, version: Version) -> None:
-    path, base = settings.folder / version.archive, _base_of(settings, version)
-    old = settings.folder / base.archive if base else None
+def _make_own_archive(job: Job, defined: Project, version: Version) -> None:
+    path, base = defined.folder / version.archive, _base_of(defined, version)
+    old = defined.folder / base.archive if base else None
     # A copy spares reading the sources again, but only if they would give the same values.
-    is_alike = base and not changed_layers(frozen_settings(settings, base), settings)
+    is_alike = base and not changed_layers(frozen_settings(defined, base), defined)
     if is_alike and old and old.exists() and not path.exists():
         with job.locked():
             link_copy(old, path)
-    stages.ingest(job, settings, path)
+    stages.ingest(job, defined, path)
     _refuse_failures(job, version)
     published = releasing.published_items(job, current_release(job.store))
-    releasing.refuse_foreseen_losses(job, settings, Archive(path), published)
+    releasing.refuse_foreseen_losses(job, defined, Archive(path), published)
 
 
 def _refuse_failures(job: Job, version: Version) -> None:
@@ -219,10 +225,10 @@ def choose_models(job: Job, version: Version) -> Version:
     """Train on the frozen inputs, or take the current models, for the campaign's scope."""
     if version.assignments:
         return version
-    settings, campaign = frozen_settings(job.project, version), _campaign(version)
+    defined, campaign = frozen_settings(job.project, version), _campaign(version)
     scope, inherited, awaited = campaign.scope, [], {}
     if campaign.keep_model or scope != Scope():
-        if (base := _base_of(settings, version)) is None:
+        if (base := _base_of(defined, version)) is None:
             raise EoFillError(
                 f"Version {version.name} builds on version {campaign.base}, whose record is gone. "
                 "Begin again with --restart."
@@ -231,28 +237,28 @@ def choose_models(job: Job, version: Version) -> Version:
     if campaign.keep_model:
         overlaps = [(old.model, old.scope.overlap(scope)) for old in inherited]
     else:
-        archive = Archive(settings.folder / campaign.inputs)
-        model = stages.train(job, settings, archive, stages.roles_of(settings, archive))
+        archive = Archive(defined.folder / campaign.inputs)
+        model = stages.train(job, defined, archive, stages.roles_of(defined, archive))
         overlaps = [(model, scope)]
     assignments = [
         Assignment(model=model, since_version=version.name, scope=part) for model, part in overlaps
     ]
     kept = [] if scope == Scope() else inherited
     version = version.model_copy(update={"assignments": [*kept, *assignments], "awaited": awaited})
-    save_version(settings, version)
+    save_version(defined, version)
     return version
 
 
 def build(job: Job, version: Version) -> None:
     """Fill from the frozen inputs. This is the long part, and holds up no monthly run."""
-    settings = frozen_settings(job.project, version)
-    archive = Archive(settings.folder / _campaign(version).inputs)
-    releasing.draft(job, settings, version, archive, current_release(job.store))
+    defined = frozen_settings(job.project, version)
+    archive = Archive(defined.folder / _campaign(version).inputs)
+    releasing.draft(job, defined, version, archive, current_release(job.store))
 
 
 def switch(job: Job, version: Version, hold: bool) -> None:
     """Catch up with what arrived meanwhile, compare, verify and, unless told to hold, commit."""
-    settings, campaign = frozen_settings(job.project, version), _campaign(version)
+    defined, campaign = frozen_settings(job.project, version), _campaign(version)
     with job.locked():
         standing = find_standing(job.project, job.store)
         now = standing.current.version if standing.current else None
@@ -261,11 +267,11 @@ def switch(job: Job, version: Version, hold: bool) -> None:
                 f"Version {version.name} keeps items of version {campaign.base}, but "
                 f"{now} is current now. Begin again with --restart."
             )
-        path = settings.folder / version.archive
-        stages.ingest(job, settings, path)
+        path = defined.folder / version.archive
+        stages.ingest(job, defined, path)
         _refuse_failures(job, version)
-        drafts = releasing.draft(job, settings, version, Archive(path), standing.release)
-        release = releasing.build_release(job, settings, version, drafts)
+        drafts = releasing.draft(job, defined, version, Archive(path), standing.release)
+        release = releasing.build_release(job, defined, version, drafts)
         if old := standing.release:
             changes = job.step("Comparing", partial(compare, job.store, old, release))
             _report(job, version, old.current.version, changes)
@@ -275,8 +281,8 @@ def switch(job: Job, version: Version, hold: bool) -> None:
                 "Repeat the command without --hold to switch to it."
             )
             return
-        releasing.commit(job, settings, version, release)
-        _tidy_up(job, settings, version)
+        releasing.commit(job, defined, version, release)
+        _tidy_up(job, defined, version)
 
 
 def _report(job: Job, version: Version, against: str, changes: list[LayerChange]) -> None:
@@ -286,9 +292,9 @@ def _report(job: Job, version: Version, against: str, changes: list[LayerChange]
     job.summary.notes += [f"  {describe_change(change)}" for change in changes]
 
 
-def _tidy_up(job: Job, settings: Project, version: Version) -> None:
+def _tidy_up(job: Job, defined: Project, version: Version) -> None:
     refresh(job.store)
     inputs = _campaign(version).inputs
-    if all(inputs != other.archive for other in load_versions(settings).values()):
-        delete_folder(settings.folder / inputs)
-    releasing.conclude(job, settings, version)
+    if all(inputs != other.archive for other in load_versions(defined).values()):
+        delete_folder(defined.folder / inputs)
+    releasing.conclude(job, defined, version)

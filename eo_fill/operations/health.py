@@ -12,7 +12,7 @@ from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import digest_of, replacing
 from eo_fill.core.months import describe_months
 from eo_fill.model.manifest import MANIFEST_NAME, Manifest
-from eo_fill.operations.run_state import Basis
+from eo_fill.operations.run_state import RunState
 from eo_fill.product.spec.records import Item
 
 RECENT_MONTHS = 12
@@ -30,16 +30,16 @@ def recent_drift(manifest: Manifest, items: Sequence[Item]) -> dict[str, list[fl
 
 
 def input_warnings(
-    settings: Project, archive: Archive, items: Mapping[str, Sequence[Item]]
+    project: Project, archive: Archive, items: Mapping[str, Sequence[Item]]
 ) -> list[str]:
     """`items` are each output's, in order."""
-    return [*_stopped(settings, archive, items), *_drifted(settings, items)]
+    return [*_stopped(project, archive, items), *_drifted(project, items)]
 
 
-def _stopped(settings: Project, archive: Archive, items: Mapping[str, Sequence[Item]]) -> list[str]:
+def _stopped(project: Project, archive: Archive, items: Mapping[str, Sequence[Item]]) -> list[str]:
     published = sorted({item.month for own in items.values() for item in own})
     warnings = []
-    for name in settings.inputs:
+    for name in project.inputs:
         last, failed = max(archive.months(name), default=""), archive.failed(name, published)
         later = [month for month in published if month > last and month not in failed]
         if last and later:
@@ -51,10 +51,10 @@ def _stopped(settings: Project, archive: Archive, items: Mapping[str, Sequence[I
     return warnings
 
 
-def _drifted(settings: Project, items: Mapping[str, Sequence[Item]]) -> list[str]:
-    limit, worst = settings.retrain.max_drift, dict[str, float]()
+def _drifted(project: Project, items: Mapping[str, Sequence[Item]]) -> list[str]:
+    limit, worst = project.retrain.max_drift, dict[str, float]()
     for own in filter(None, items.values()):
-        folder = settings.models_folder / own[-1].quality.model
+        folder = project.models_folder / own[-1].quality.model
         if not (folder / MANIFEST_NAME).exists():
             continue
         for name, drifts in recent_drift(Manifest.load(folder), own).items():
@@ -76,10 +76,10 @@ class Receipt(BaseModel):
     since: datetime
 
 
-def note_receipt(basis: Basis) -> datetime:
+def note_receipt(state: RunState) -> datetime:
     """Return when the archive was first seen as it is now."""
-    archive, path = Archive(basis.archive_path), basis.settings.state_folder / "received.json"
-    layers = sorted(basis.settings.layers)
+    archive, path = Archive(state.archive_path), state.project.state_folder / "received.json"
+    layers = sorted(state.project.layers)
     content = digest_of(
         [[archive.digest(layer, month) for month in archive.months(layer)] for layer in layers]
     )
@@ -91,11 +91,11 @@ def note_receipt(basis: Basis) -> datetime:
     return receipt.since
 
 
-def check_silence(basis: Basis, since: datetime) -> None:
+def check_deliveries(state: RunState, since: datetime) -> None:
     days = (datetime.now(UTC) - since).days
-    if days >= basis.settings.schedule.max_silent_days:
+    if days >= state.project.schedule.max_silent_days:
         raise EoFillError(
-            f"{basis.settings.file}: no source has delivered anything for {days} days, since "
+            f"{state.project.file}: no source has delivered anything for {days} days, since "
             f"{since:%Y-%m-%d}. The product is intact, but is not growing. See where each layer "
             "ends with `eo-fill status`; then mend or chain its source, or raise "
             "schedule.max_silent_days."

@@ -24,7 +24,7 @@ from eo_fill.operations.versions import Version
 from eo_fill.product.read.releases import is_intact
 from eo_fill.product.read.store import Store
 from eo_fill.product.spec.records import Item, LayerSpec, describe_layer, item_key
-from eo_fill.product.write.publishing import Draft
+from eo_fill.product.write.publishing import DraftLayer
 
 # A task also works through the months either side of its own, but a lost worker costs all of it.
 MIN_MONTHS_PER_TASK, MAX_MONTHS_PER_TASK = 8, 36
@@ -53,7 +53,7 @@ class Order:
 
 
 @dataclass
-class Plan:
+class FillPlan:
     items: Items = field(default_factory=dict)
     """Those that exist and are up to date, or that stand in for a failed download."""
     orders: list[Order] = field(default_factory=list)
@@ -75,30 +75,30 @@ def clear_journal(project: Project, version_name: str) -> None:
     shutil.rmtree(journal_folder(project, version_name), ignore_errors=True)
 
 
-def covered_months(settings: Project, archive: Archive, published: Items) -> list[Month]:
+def covered_months(project: Project, archive: Archive, published: Items) -> list[Month]:
     """From the first to the last month that any layer has, failed to get, or has published."""
-    observed = archive.span(list(settings.layers))
-    failed = [month for layer in settings.layers for month in archive.failed(layer)]
+    observed = archive.span(list(project.layers))
+    failed = [month for layer in project.layers for month in archive.failed(layer)]
     standing = [
         month
-        for layer in settings.outputs
-        for month in published.get(layer, {}).keys() - settings.layers[layer].skipped
+        for layer in project.outputs
+        for month in published.get(layer, {}).keys() - project.layers[layer].skipped
     ]
     return span([*observed, *failed, *filter(is_over, standing)])
 
 
 def plan_items(
-    job: Job, settings: Project, version: Version, archive: Archive, published: Items
-) -> Plan:
+    job: Job, project: Project, version: Version, archive: Archive, published: Items
+) -> FillPlan:
     """Reads the ledger and the manifests, and no map."""
-    months = covered_months(settings, archive, published)
-    failed = {layer: archive.failed(layer, months) for layer in settings.layers}
-    manifests = {model: Manifest.load(settings.models_folder / model) for model in version.models}
+    months = covered_months(project, archive, published)
+    failed = {layer: archive.failed(layer, months) for layer in project.layers}
+    manifests = {model: Manifest.load(project.models_folder / model) for model in version.models}
     journal = _intact_journal(job, version)
-    plan = Plan()
-    for layer in settings.outputs:
+    plan = FillPlan()
+    for layer in project.outputs:
         specs = {
-            model: describe_layer(layer, archive.info(layer), archive.grid, m, settings.product)
+            model: describe_layer(layer, archive.info(layer), archive.grid, m, project.product)
             for model, m in manifests.items()
         }
         plan.specs[layer] = specs[version.assignment(layer, months[-1]).model]
@@ -106,7 +106,7 @@ def plan_items(
         for month in months:
             previous = published.get(layer, {}).get(month)
             # Filling now would publish an outage as a gap, or as a month with fewer inputs.
-            if any(month in failed[needed] for needed in (layer, *settings.inputs)):
+            if any(month in failed[needed] for needed in (layer, *project.inputs)):
                 if previous:
                     items[month] = previous
                 else:
@@ -149,7 +149,9 @@ def _intact_journal(job: Job, version: Version) -> dict[tuple[str, Month, str], 
     }
 
 
-def fill_items(job: Job, version: Version, archive: Archive, plan: Plan) -> dict[str, Draft]:
+def fill_items(
+    job: Job, version: Version, archive: Archive, plan: FillPlan
+) -> dict[str, DraftLayer]:
     """Carry out the plan's orders, and return all that the release will hold, by layer."""
     models = job.project.models_folder
     if plan.orders:
@@ -167,7 +169,7 @@ def fill_items(job: Job, version: Version, archive: Archive, plan: Plan) -> dict
             done += len(made)
             job.progress(label, done, len(plan.orders))
     return {
-        layer: Draft(
+        layer: DraftLayer(
             spec,
             [item for _, item in sorted(plan.items[layer].items())],
             plan.pending[layer],

@@ -14,13 +14,13 @@ import numpy as np
 
 from eo_fill.archive import Archive
 from eo_fill.config.tables import RetrainConfig
-from eo_fill.core.cube import Record, Withholding
+from eo_fill.core.cube import LayerCube, MaskedCube
 from eo_fill.core.months import Month, describe_months, ordinal
 from eo_fill.model.manifest import Manifest
 from eo_fill.operations import releasing, stages
 from eo_fill.operations.health import RECENT_MONTHS, STEADY_MONTHS, recent_drift
 from eo_fill.operations.job import Job
-from eo_fill.operations.run_state import Basis
+from eo_fill.operations.run_state import RunState
 from eo_fill.operations.versions import Assignment, Scope, Version, load_versions, save_version
 from eo_fill.product.read.releases import current_release
 from eo_fill.product.spec.records import Item
@@ -39,16 +39,16 @@ class Incumbent:
     """The layer's observed months that the model did not learn from."""
 
 
-def review(job: Job, basis: Basis) -> None:
+def review(job: Job, state: RunState) -> None:
     """Apply the project's retraining policy to the version that was just published."""
-    policy, notes = basis.settings.retrain, job.summary.notes
-    assert basis.version is not None
+    policy, notes = state.project.retrain, job.summary.notes
+    assert state.version is not None
     if not policy.enabled or job.summary.failure:
         return
-    archive = Archive(basis.archive_path)
-    last_month = archive.span(list(basis.settings.layers))[-1]
-    incumbents = _incumbents(basis, archive, last_month)
-    reviewed = set(basis.version.reviewed)
+    archive = Archive(state.archive_path)
+    last_month = archive.span(list(state.project.layers))[-1]
+    incumbents = _incumbents(state, archive, last_month)
+    reviewed = set(state.version.reviewed)
     unseen = {month for incumbent in incumbents for month in incumbent.unseen}
     is_due = len(unseen - reviewed) >= policy.review_months and len(unseen) >= 2 * MIN_TRIAL_MONTHS
     if not is_due and not job.summary.ingested:
@@ -57,7 +57,9 @@ def review(job: Job, basis: Basis) -> None:
     reasons = [
         reason
         for incumbent in incumbents
-        for reason in wear(incumbent.manifest, list(items[incumbent.layer].values()), policy)
+        for reason in retraining_reasons(
+            incumbent.manifest, list(items[incumbent.layer].values()), policy
+        )
     ]
     if not is_due:
         if reasons:
@@ -70,29 +72,29 @@ def review(job: Job, basis: Basis) -> None:
     if campaigns := [v.name for v in load_versions(job.project).values() if v.is_open_campaign]:
         notes.append(f"The model's review waits for the campaign for version {campaigns[0]}.")
         return
-    version = basis.version.model_copy(update={"reviewed": sorted(reviewed | unseen)})
+    version = state.version.model_copy(update={"reviewed": sorted(reviewed | unseen)})
     if reasons := reasons or _grown_errors(job, archive, incumbents, policy):
         notes.append(f"Retraining, because {reasons[0]}.")
-        _hold_trial(job, replace(basis, version=version), archive, incumbents, trial_months(unseen))
+        _hold_trial(job, replace(state, version=version), archive, incumbents, trial_months(unseen))
     else:
         notes.append(f"The model passed its review on {describe_months(unseen - reviewed)}.")
     # Noted even if a successor was published, so that a rollback is not undone by the next run.
-    save_version(basis.settings, version.model_copy(update={"state": "published"}))
+    save_version(state.project, version.model_copy(update={"state": "published"}))
 
 
-def _incumbents(basis: Basis, archive: Archive, last_month: Month) -> list[Incumbent]:
-    assert basis.version is not None
-    folders = {model: basis.settings.models_folder / model for model in basis.version.models}
+def _incumbents(state: RunState, archive: Archive, last_month: Month) -> list[Incumbent]:
+    assert state.version is not None
+    folders = {model: state.project.models_folder / model for model in state.version.models}
     manifests = {model: Manifest.load(folder) for model, folder in folders.items()}
     incumbents = []
-    for layer in basis.settings.outputs:
-        model = basis.version.assignment(layer, last_month).model
+    for layer in state.project.outputs:
+        model = state.version.assignment(layer, last_month).model
         unseen = [m for m in archive.months(layer) if m not in manifests[model].data[layer]]
         incumbents.append(Incumbent(layer, folders[model], manifests[model], unseen))
     return incumbents
 
 
-def wear(manifest: Manifest, items: list[Item], policy: RetrainConfig) -> list[str]:
+def retraining_reasons(manifest: Manifest, items: list[Item], policy: RetrainConfig) -> list[str]:
     """The limits on age and drift that a model has passed, going by the items that it filled."""
     later = [item for item in items if item.month > manifest.last_month]
     reasons = []
@@ -128,15 +130,15 @@ def trial_months(unseen: set[Month]) -> list[Month]:
 
 
 def _hold_trial(
-    job: Job, basis: Basis, archive: Archive, incumbents: list[Incumbent], months: list[Month]
+    job: Job, state: RunState, archive: Archive, incumbents: list[Incumbent], months: list[Month]
 ) -> None:
-    assert basis.version is not None
-    settings = basis.settings
+    assert state.version is not None
+    project = state.project
     # The inputs are withheld too, or the challenger would train on pseudolabels of these months.
-    record = Withholding(archive, dict.fromkeys(settings.layers, months))
-    model = stages.train(job, settings, record, stages.roles_of(settings, archive))
+    cube = MaskedCube(archive, dict.fromkeys(project.layers, months))
+    model = stages.train(job, project, cube, stages.roles_of(project, archive))
     calls = [
-        (archive, old.layer, tested, [old.folder, settings.models_folder / model])
+        (archive, old.layer, tested, [old.folder, project.models_folder / model])
         for old in incumbents
         if len(tested := sorted(set(old.unseen) & set(months))) >= MIN_TRIAL_MONTHS
     ]
@@ -151,17 +153,17 @@ def _hold_trial(
         )
     if not won:
         return
-    name = stages.retrained_name(settings, current_release(job.store), archive, basis.version.name)
-    if won == settings.outputs:
+    name = stages.retrained_name(project, current_release(job.store), archive, state.version.name)
+    if won == project.outputs:
         assignments = [Assignment(model=model, since_version=name)]
     else:
         winner = Assignment(model=model, since_version=name, scope=Scope(layers=tuple(won)))
-        assignments = [*basis.version.assignments, winner]
+        assignments = [*state.version.assignments, winner]
     version = Version(
-        name=name, archive=basis.archive, assignments=assignments, reviewed=basis.version.reviewed
+        name=name, archive=state.archive, assignments=assignments, reviewed=state.version.reviewed
     )
-    save_version(settings, version)
-    releasing.publish(job, replace(basis, version=version))
+    save_version(project, version)
+    releasing.publish(job, replace(state, version=version))
 
 
 def _errors(job: Job, phase: str, calls: list[Any]) -> list[tuple[str, list[float]]]:
@@ -169,17 +171,17 @@ def _errors(job: Job, phase: str, calls: list[Any]) -> list[tuple[str, list[floa
 
 
 def root_mean_square_errors(
-    record: Record, layer: str, months: list[Month], model_folders: list[Path]
+    cube: LayerCube, layer: str, months: list[Month], model_folders: list[Path]
 ) -> tuple[str, list[float]]:
     """Each model's area-weighted error, over the observed cells that all of them predict."""
     from eo_fill.model.fill.filler import Filler
 
-    fillers = [Filler(folder, record) for folder in model_folders]
-    row_area = np.cos(np.deg2rad(record.lat))[:, None]
+    fillers = [Filler(folder, cube) for folder in model_folders]
+    row_area = np.cos(np.deg2rad(cube.lat))[:, None]
     squares, area = np.zeros(len(fillers)), 0.0
     for month in months:
         predictions = np.stack([filler.predict(layer, month) for filler in fillers])
-        errors = predictions.astype(float) - record.read(layer, month)
+        errors = predictions.astype(float) - cube.read(layer, month)
         weights = row_area * np.isfinite(errors).all(axis=0)
         squares += (np.nan_to_num(errors) ** 2 * weights).sum(axis=(1, 2))
         area += weights.sum()

@@ -17,8 +17,8 @@ from eo_fill.operations.versions import (
 
 
 @dataclass(frozen=True)
-class Basis:
-    settings: Project
+class RunState:
+    project: Project
     """The project file, or the current version's copy while the file describes another version."""
     version: Version | None
     """None when a model has to be trained first."""
@@ -27,7 +27,7 @@ class Basis:
 
     @property
     def archive_path(self) -> Path:
-        return self.settings.folder / self.archive
+        return self.project.folder / self.archive
 
 
 class ChangedSettingsError(EoFillError):
@@ -43,21 +43,21 @@ class ChangedSettingsError(EoFillError):
         self.version, self.keys = version, keys
 
 
-def find_basis(project: Project, standing: Standing, ignoring: str | None = None) -> Basis:
+def find_run_state(project: Project, standing: Standing, ignoring: str | None = None) -> RunState:
     """Raises if the project file no longer describes the published product."""
     versions = load_versions(project)
 
-    def edits(version: Version, settings: Project) -> list[str]:
-        keys = changed_keys(frozen_settings(project, version), settings)
+    def edits(version: Version, defined: Project) -> list[str]:
+        keys = changed_keys(frozen_settings(project, version), defined)
         return [key for key in keys if not (ignoring and key.startswith(ignoring))]
 
     def has_models(version: Version) -> bool:
         return all((project.models_folder / model).is_dir() for model in version.models)
 
-    settings, note, current = project, None, standing.version(versions)
+    defined, note, current = project, None, standing.version(versions)
     if current and edits(current, project):
-        settings = frozen_settings(project, current)
-        keys = changed_keys(settings, project)
+        defined = frozen_settings(project, current)
+        keys = changed_keys(defined, project)
         described = [version for version in versions.values() if not edits(version, project)]
         if not described:
             raise ChangedSettingsError(project, current, keys)
@@ -71,8 +71,8 @@ def find_basis(project: Project, standing: Standing, ignoring: str | None = None
     for version in versions.values():
         is_waiting = version.state != "published" and not version.campaign and version != current
         is_wanted = usable is None or version.replaces == usable.name
-        if is_waiting and is_wanted and has_models(version) and not edits(version, settings):
-            return Basis(settings, version, version.archive, note)
+        if is_waiting and is_wanted and has_models(version) and not edits(version, defined):
+            return RunState(defined, version, version.archive, note)
     recorded = current or standing.current
     archive = recorded.archive if recorded else project.archive_path.name
-    return Basis(settings, usable, archive, note)
+    return RunState(defined, usable, archive, note)

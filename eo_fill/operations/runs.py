@@ -10,24 +10,24 @@ def run(job: Job, scheduled: bool = False, take_over: bool = False) -> None:
     with job.locked():
         if take_over:
             publication.take_over(job.project, job.store)
-        basis = stages.begin(job)
-        if basis.version is None:
+        state = stages.begin(job)
+        if state.version is None:
             job.check_cluster()
-        stages.ingest(job, basis.settings, basis.archive_path)
-        last_delivery = health.note_receipt(basis)
-        basis = stages.ensure_model(job, basis)
-        releasing.publish(job, basis)
-        retraining.review(job, basis)
+        stages.ingest(job, state.project, state.archive_path)
+        last_delivery = health.note_receipt(state)
+        state = stages.ensure_model(job, state)
+        releasing.publish(job, state)
+        retraining.review(job, state)
         if scheduled:
-            job.phase("Check the sources", partial(health.check_silence, basis, last_delivery))
+            job.phase("Check the sources", partial(health.check_deliveries, state, last_delivery))
 
 
 def ingest(job: Job) -> None:
     with job.locked():
-        basis = stages.begin(job)
-        stages.ingest(job, basis.settings, basis.archive_path)
+        state = stages.begin(job)
+        stages.ingest(job, state.project, state.archive_path)
     if not job.summary.ingested:
-        job.summary.notes.append(f"Nothing new to ingest into {basis.archive_path}")
+        job.summary.notes.append(f"Nothing new to ingest into {state.archive_path}")
 
 
 def train(job: Job) -> None:

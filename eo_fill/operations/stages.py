@@ -6,34 +6,34 @@ from pathlib import Path
 
 from eo_fill.archive import Archive
 from eo_fill.config.project import Project
-from eo_fill.core.cube import Record
+from eo_fill.core.cube import LayerCube
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import describe_months
 from eo_fill.model.manifest import Manifest, Roles
 from eo_fill.operations.definitions import data_digest
 from eo_fill.operations.job import Job
 from eo_fill.operations.publication import find_standing, record_standing
-from eo_fill.operations.run_state import Basis, ChangedSettingsError, find_basis
+from eo_fill.operations.run_state import ChangedSettingsError, RunState, find_run_state
 from eo_fill.operations.snapshots import contradicted_months
 from eo_fill.operations.versions import FIRST_VERSION, Assignment, Version, free_name, save_version
 from eo_fill.product.spec.records import Release
 
 
-def begin(job: Job, ignoring: str | None = None) -> Basis:
+def begin(job: Job, ignoring: str | None = None) -> RunState:
     """Find the version to continue. If that raises, nothing has been written.
 
     Work that only needs the archive can pass "model." as `ignoring`, to let those keys differ.
     """
     standing = find_standing(job.project, job.store)
     try:
-        basis = find_basis(job.project, standing, ignoring)
+        state = find_run_state(job.project, standing, ignoring)
     except ChangedSettingsError as change:
         _accept_moved_sources(job, change)
         return begin(job, ignoring)
     record_standing(job.project, job.store, standing)
-    if basis.note:
-        job.summary.notes.append(basis.note)
-    return basis
+    if state.note:
+        job.summary.notes.append(state.note)
+    return state
 
 
 def _accept_moved_sources(job: Job, change: ChangedSettingsError) -> None:
@@ -49,22 +49,22 @@ def _accept_moved_sources(job: Job, change: ChangedSettingsError) -> None:
     save_version(job.project, change.version)
 
 
-def ingest(job: Job, settings: Project, archive_path: Path) -> None:
+def ingest(job: Job, project: Project, archive_path: Path) -> None:
     """Failures go into the summary, so that the run can do the rest and fail at its end."""
     from eo_fill.ingest.ingestion import ingest as ingest_layers
 
-    stamp = _ingest_stamp(settings, archive_path)
+    stamp = _ingest_stamp(project, archive_path)
     stamp.parent.mkdir(parents=True, exist_ok=True)
     for other in set(stamp.parent.iterdir()) - {stamp}:
         other.unlink()
     archive_path.parent.mkdir(exist_ok=True)
     report = ingest_layers(
-        settings.grid,
-        settings.layers,
-        settings.folder,
+        project.grid,
+        project.layers,
+        project.folder,
         archive_path,
         job.progress,
-        settings.archive_paths,
+        project.archive_paths,
         job.phase,
     )
     stamp.touch()
@@ -74,62 +74,62 @@ def ingest(job: Job, settings: Project, archive_path: Path) -> None:
     job.summary.failure = report.failure_message()
 
 
-def _ingest_stamp(settings: Project, archive_path: Path) -> Path:
+def _ingest_stamp(project: Project, archive_path: Path) -> Path:
     """Exists once an ingest into this archive has run to its end with these settings."""
-    return settings.state_folder / "ingested" / archive_path.name / data_digest(settings)
+    return project.state_folder / "ingested" / archive_path.name / data_digest(project)
 
 
-def open_archive(basis: Basis) -> Archive:
+def open_archive(state: RunState) -> Archive:
     """A stage that is run alone must not take values decoded with other settings for these."""
-    stamp = _ingest_stamp(basis.settings, basis.archive_path)
+    stamp = _ingest_stamp(state.project, state.archive_path)
     if stamp.parent.exists() and not stamp.exists():
         raise EoFillError(
-            f"{basis.archive_path} was not fully ingested with today's [grid] and [layers]. "
+            f"{state.archive_path} was not fully ingested with today's [grid] and [layers]. "
             "Run `eo-fill ingest` first."
         )
-    return Archive(basis.archive_path)
+    return Archive(state.archive_path)
 
 
-def roles_of(settings: Project, archive: Archive) -> Roles:
-    if lacking := [layer for layer in settings.layers if not archive.months(layer)]:
+def roles_of(project: Project, archive: Archive) -> Roles:
+    if lacking := [layer for layer in project.layers if not archive.months(layer)]:
         raise EoFillError(
             f"layers.{lacking[0]} has no observed month in the archive. "
             "Check its source, then run `eo-fill ingest`."
         )
-    infos = {layer: archive.info(layer) for layer in sorted(settings.layers)}
+    infos = {layer: archive.info(layer) for layer in sorted(project.layers)}
     ranges = {layer: (info.valid_min, info.valid_max) for layer, info in infos.items()}
-    return Roles(inputs=settings.inputs, outputs=settings.outputs, valid_ranges=ranges)
+    return Roles(inputs=project.inputs, outputs=project.outputs, valid_ranges=ranges)
 
 
-def train(job: Job, settings: Project, record: Record, roles: Roles) -> str:
+def train(job: Job, project: Project, cube: LayerCube, roles: Roles) -> str:
     """Return the id of the model for these settings and data, training it if need be."""
     from eo_fill.model.keys import model_id
     from eo_fill.training.splits import check_trainable
 
-    check_trainable(record, roles, settings.model)
-    folder = settings.models_folder / model_id(record, roles, settings.model)
+    check_trainable(cube, roles, project.model)
+    folder = project.models_folder / model_id(cube, roles, project.model)
     if not folder.is_dir():
-        job.phase("Train", partial(_train, job, settings, record, roles))
+        job.phase("Train", partial(_train, job, project, cube, roles))
         job.summary.trained = str(folder)
     return folder.name
 
 
-def _train(job: Job, settings: Project, record: Record, roles: Roles) -> None:
+def _train(job: Job, project: Project, cube: LayerCube, roles: Roles) -> None:
     cluster = job.cluster()
     cluster.check_libraries()
-    from eo_fill.training.cost import forecast
-    from eo_fill.training.plan import layout_of
+    from eo_fill.training.cost import estimate_cost
+    from eo_fill.training.plan import setup_of
     from eo_fill.training.train import train_model
 
-    method = settings.model.settings()
-    extent = layout_of(record, roles, method)
-    expected = forecast(record, extent, method, cluster.client, cluster.resources)
-    job.tell(expected.describe(settings.folder))
+    method = project.model.settings()
+    extent = setup_of(cube, roles, method)
+    expected = estimate_cost(cube, extent, method, cluster.client, cluster.resources)
+    job.tell(expected.describe(project.folder))
     train_model(
-        record,
+        cube,
         roles,
-        settings.model,
-        settings.models_folder,
+        project.model,
+        project.models_folder,
         cluster.client,
         cluster.resources,
         job.progress,
@@ -137,59 +137,57 @@ def _train(job: Job, settings: Project, record: Record, roles: Roles) -> None:
     )
 
 
-def ensure_model(job: Job, basis: Basis) -> Basis:
+def ensure_model(job: Job, state: RunState) -> RunState:
     """Train if there is no model, or if the files that were failing at its training have arrived.
 
     A model that takes the place of a published one starts a new version.
     """
-    settings, old = basis.settings, basis.version
-    if old and not _awaited_files_arrived(job, basis, old):
-        return basis
-    archive = open_archive(basis)
-    if job.summary.failure and not all(map(archive.months, settings.layers)):
+    project, old = state.project, state.version
+    if old and not _awaited_files_arrived(job, state, old):
+        return state
+    archive = open_archive(state)
+    if job.summary.failure and not all(map(archive.months, project.layers)):
         raise EoFillError("Nothing was trained or published.")  # the failure says why
-    model = train(job, settings, archive, roles_of(settings, archive))
+    model = train(job, project, archive, roles_of(project, archive))
     standing = find_standing(job.project, job.store)
     if old and old.state != "published" and standing.version({old.name: old}) is None:
         name = old.name
     elif standing.current is None:
-        name = free_name(settings, None, FIRST_VERSION)
+        name = free_name(project, None, FIRST_VERSION)
     elif standing.current.models == [model]:
         name = standing.current.version
     else:
-        name = retrained_name(settings, standing.release, archive, standing.current.version)
-    failing = {
-        layer: [one.location for one in archive.problems(layer)] for layer in settings.layers
-    }
+        name = retrained_name(project, standing.release, archive, standing.current.version)
+    failing = {layer: [one.location for one in archive.problems(layer)] for layer in project.layers}
     version = Version(
         name=name,
-        archive=basis.archive,
+        archive=state.archive,
         assignments=[Assignment(model=model, since_version=name)],
         awaited={layer: locations for layer, locations in failing.items() if locations},
         replaces=standing.current.version if old and standing.current else None,
     )
-    save_version(settings, version)
+    save_version(project, version)
     if old and old.name != name:
         # So that a rollback to it is not undone by the next run.
-        save_version(settings, old.model_copy(update={"awaited": {}, "state": "published"}))
+        save_version(project, old.model_copy(update={"awaited": {}, "state": "published"}))
     if version.awaited:
         job.summary.notes.append(
             f"The model was trained while files of {', '.join(version.awaited)} were failing. "
             "A later run replaces it once they have arrived."
         )
-    return replace(basis, version=version)
+    return replace(state, version=version)
 
 
-def _awaited_files_arrived(job: Job, basis: Basis, version: Version) -> bool:
+def _awaited_files_arrived(job: Job, state: RunState, version: Version) -> bool:
     """Half of them is enough, so that one that never comes does not keep a poor model for ever."""
     if not version.awaited:
         return False
-    archive = Archive(basis.archive_path)
+    archive = Archive(state.archive_path)
     awaited = {(layer, place) for layer, places in version.awaited.items() for place in places}
     failing = {
         (layer, one.location) for layer in version.awaited for one in archive.problems(layer)
     }
-    learned = Manifest.load(basis.settings.models_folder / version.models[0]).data
+    learned = Manifest.load(state.project.models_folder / version.models[0]).data
     has_more = any(
         archive.digest(layer, month) != learned[layer].get(month)
         for layer in {layer for layer, _ in awaited - failing}
@@ -198,15 +196,15 @@ def _awaited_files_arrived(job: Job, basis: Basis, version: Version) -> bool:
     if not has_more or 2 * len(awaited & failing) > len(awaited):
         return False
     reason = "files that were failing when the model was trained have arrived"
-    if basis.settings.retrain.enabled:
+    if state.project.retrain.enabled:
         job.summary.notes.append(f"Retraining, because {reason}.")
     else:
         job.summary.notes.append(f"Retraining is off, but {reason}. `eo-fill reprocess` uses them.")
-    return basis.settings.retrain.enabled
+    return state.project.retrain.enabled
 
 
 def retrained_name(
-    settings: Project, release: Release | None, archive: Archive, current: str
+    project: Project, release: Release | None, archive: Archive, current: str
 ) -> str:
-    last_month = archive.span(list(settings.layers))[-1]
-    return free_name(settings, release, f"retrained-{last_month}", current)
+    last_month = archive.span(list(project.layers))[-1]
+    return free_name(project, release, f"retrained-{last_month}", current)

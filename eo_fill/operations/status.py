@@ -8,7 +8,7 @@ from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import Month, describe_months, span
 from eo_fill.operations.health import input_warnings
 from eo_fill.operations.publication import Standing, find_standing, load_publication
-from eo_fill.operations.run_state import find_basis
+from eo_fill.operations.run_state import find_run_state
 from eo_fill.operations.summary import describe_release, filled_share
 from eo_fill.operations.versions import load_versions
 from eo_fill.product.read.releases import history, read_release, surviving_indexes
@@ -47,7 +47,7 @@ def project_status(project: Project) -> Status:
     standing, remarks = Standing(None, None), list[str]()
     try:
         standing = find_standing(project, store)
-        remarks += filter(None, [find_basis(project, standing).note])
+        remarks += filter(None, [find_run_state(project, standing).note])
     except EoFillError as error:
         remarks.append(str(error))
     release, version = standing.release, standing.version(versions)

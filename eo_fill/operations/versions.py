@@ -104,15 +104,15 @@ def version_folder(project: Project, name: str) -> Path:
     return project.models_folder / "versions" / name
 
 
-def save_version(settings: Project, version: Version) -> None:
+def save_version(project: Project, version: Version) -> None:
     """Write the record and the settings beside it, where they differ from what is there."""
     record = version.model_copy(update={"format_version": FORMAT_VERSION})
     contents = {
-        SETTINGS_NAME: copy_of_settings(settings),
+        SETTINGS_NAME: copy_of_settings(project),
         RECORD_NAME: record.model_dump_json(indent=2),
     }
     for name, text in contents.items():
-        update_file(version_folder(settings, version.name) / name, text.encode())
+        update_file(version_folder(project, version.name) / name, text.encode())
 
 
 def load_versions(project: Project) -> dict[str, Version]:

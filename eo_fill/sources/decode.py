@@ -12,7 +12,7 @@ from eo_fill.core import units
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.grid import Grid
 from eo_fill.core.months import Month
-from eo_fill.sources.formats.raw import NEO_NODATA, Declared, RawMap, Request
+from eo_fill.sources.formats.raw import NEO_NODATA, Declared, RawMap, ReadRequest
 from eo_fill.sources.names import format_of, neo_name
 from eo_fill.sources.plausibility import check_range, undeclared_fill
 from eo_fill.sources.protocol import refuse_html
@@ -20,7 +20,7 @@ from eo_fill.sources.providers import neo_layers
 from eo_fill.sources.providers.known import KnownLayer, known_layer
 from eo_fill.sources.providers.land import land
 
-Reader = Callable[[Path, Request], Iterator[RawMap]]
+Reader = Callable[[Path, ReadRequest], Iterator[RawMap]]
 
 _DESCRIPTION = ("units", "file_units", "long_name", "standard_name", "valid_min", "valid_max")
 _NO_DATA_INDEX = 255
@@ -52,7 +52,7 @@ class Map:
 
 def decode(
     path: Path,
-    request: Request,
+    request: ReadRequest,
     config: SourceConfig,
     reader: Reader | None = None,
 ) -> Generator[Map, None, None]:
@@ -100,7 +100,7 @@ def _reader_for(path: Path, name: str) -> Reader:
     )
 
 
-def _physical(raw: RawMap, request: Request, config: SourceConfig) -> Map:
+def _physical(raw: RawMap, request: ReadRequest, config: SourceConfig) -> Map:
     layer = neo_layers.find(request.neo or "")
     known = known_layer(config, request.neo)
     declared, notes = raw.declared, []
@@ -164,7 +164,7 @@ def _in_wanted_units(
     return values, wanted or file_units, file_units
 
 
-def _holds_indices(raw: RawMap, request: Request, config: SourceConfig) -> bool:
+def _holds_indices(raw: RawMap, request: ReadRequest, config: SourceConfig) -> bool:
     name = neo_name(request.name, request.neo)
     picture = format_of(request.name) in ("geotiff", "png") and raw.numbers.dtype == np.uint8
     from_neo = bool(request.neo) and not (name and name.form == "UPSTREAM")
@@ -192,7 +192,7 @@ def _palette_values(bar: neo_layers.ColourBar) -> np.ndarray:
     return np.append(spaced(bar.low, bar.high, _NO_DATA_INDEX), np.nan).astype(np.float32)
 
 
-def _unpacked(raw: RawMap, config: SourceConfig, request: Request) -> np.ndarray:
+def _unpacked(raw: RawMap, config: SourceConfig, request: ReadRequest) -> np.ndarray:
     """Values within the `valid_range` key are never suspected of marking no data."""
     declared, trusted = raw.declared, config.valid_range
     scale, offset = _packing(declared, config)

@@ -14,16 +14,16 @@ from typing import TYPE_CHECKING, Any
 from eo_fill.config.layers import LayerConfig, SourceConfig
 from eo_fill.config.project import STATE_FOLDER
 from eo_fill.core.errors import EoFillError
-from eo_fill.sources.formats.raw import Request
+from eo_fill.sources.formats.raw import ReadRequest
 from eo_fill.sources.names import name_dates
-from eo_fill.sources.protocol import File, Source, public
+from eo_fill.sources.protocol import ListedFile, Source, public
 from eo_fill.sources.providers import neo_layers
-from eo_fill.sources.selection import Offer, Selection, select
+from eo_fill.sources.selection import Selection, SourceFile, select
 from eo_fill.sources.transports.local import LocalSource, members
 
 if TYPE_CHECKING:
     from eo_fill.sources.decode import Map
-    from eo_fill.sources.transports.http import Hosts
+    from eo_fill.sources.transports.http import HttpClient
 
 DECODER_VERSION = 1
 """Raise it when a fix changes the values that some file gives: archives then read theirs again."""
@@ -40,16 +40,16 @@ class Session:
 
     base: Path
     stack: ExitStack
-    listings: dict[object, list[File]] = field(default_factory=dict)
+    listings: dict[object, list[ListedFile]] = field(default_factory=dict)
 
     @cached_property
-    def hosts(self) -> "Hosts":
-        from eo_fill.sources.transports.http import Hosts
+    def hosts(self) -> "HttpClient":
+        from eo_fill.sources.transports.http import HttpClient
 
-        return self.stack.enter_context(Hosts())
+        return self.stack.enter_context(HttpClient())
 
 
-class Feed:
+class LayerSource:
     """Modules that fetch or decode are imported on use, so that a run with nothing new is quick."""
 
     def __init__(self, name: str, layer: LayerConfig, position: int, session: Session) -> None:
@@ -59,7 +59,7 @@ class Feed:
         self.is_remote = "://" in self.config.source
         self._session = session
         self._source = _source(self.config, session)
-        self._kept: dict[File, tuple[Path, Path]] = {}
+        self._kept: dict[ListedFile, tuple[Path, Path]] = {}
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -74,11 +74,13 @@ class Feed:
             self._session.listings[key] = self._source.files()
         files = self._session.listings[key]
         if config.gibs:
-            return Selection([Offer(file, month=name_dates(file.name)[0].month) for file in files])
+            return Selection(
+                [SourceFile(file, month=name_dates(file.name)[0].month) for file in files]
+            )
         return select(files, config)
 
     @contextmanager
-    def fetched(self, offer: Offer, keep: bool = False) -> Iterator[Path]:
+    def fetched(self, offer: SourceFile, keep: bool = False) -> Iterator[Path]:
         """The offer's file on this machine. With `keep`, a download also serves the next call."""
         folder = Path(tempfile.gettempdir(), f"eo-fill-{uuid.uuid4().hex}")
         folder, path = self._kept.pop(offer.file, (folder, None))
@@ -91,14 +93,14 @@ class Feed:
                 self._kept[offer.file] = folder, path
             yield path
 
-    def stamp(self, offer: Offer) -> str | None:
+    def stamp(self, offer: SourceFile) -> str | None:
         return self._source.stamp(offer.file)
 
-    def maps(self, offer: Offer, path: Path) -> Generator["Map", None, None]:
+    def maps(self, offer: SourceFile, path: Path) -> Generator["Map", None, None]:
         from eo_fill.sources.decode import decode
 
         config = self.config
-        request = Request(offer.file.name, self.name, config.variable, config.start, offer.neo)
+        request = ReadRequest(offer.file.name, self.name, config.variable, config.start, offer.neo)
         return decode(path, request, config, getattr(self._source, "read", None))
 
 

@@ -11,7 +11,7 @@ MAX_DOWNLOAD_BYTES = 2_000_000_000
 
 
 @dataclass(frozen=True)
-class File:
+class ListedFile:
     name: str
     location: str
     """Where it is, fit to be recorded and shown: no credentials, and no absolute path."""
@@ -24,12 +24,12 @@ class File:
 class Source(Protocol):
     """Its methods raise EoFillError with the cause and the next step."""
 
-    def files(self) -> list[File]: ...
+    def files(self) -> list[ListedFile]: ...
 
-    def fetch(self, file: File, scratch: Path) -> Path:
+    def fetch(self, file: ListedFile, scratch: Path) -> Path:
         """The file on this machine. A download makes the folder `scratch`, and goes into it."""
 
-    def stamp(self, file: File) -> str | None:
+    def stamp(self, file: ListedFile) -> str | None:
         """The file's stamp, asked for if the listing had none. None if only its content tells."""
         return file.stamp
 

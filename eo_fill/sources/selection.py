@@ -8,7 +8,7 @@ from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import Month, month_range
 from eo_fill.sources.formats.raw import not_monthly
 from eo_fill.sources.names import NeoName, format_of, name_dates, neo_name, without_dates
-from eo_fill.sources.protocol import File
+from eo_fill.sources.protocol import ListedFile
 from eo_fill.sources.providers import neo_layers
 
 
@@ -17,8 +17,8 @@ class NothingOffered(EoFillError):
 
 
 @dataclass(frozen=True)
-class Offer:
-    file: File
+class SourceFile:
+    file: ListedFile
     neo: str | None = None
     month: Month | None = None
     """Known without opening the file only where a provider named it."""
@@ -39,11 +39,11 @@ class Offer:
 
 @dataclass(frozen=True)
 class Selection:
-    offers: list[Offer]
+    offers: list[SourceFile]
     notes: list[str] = field(default_factory=list)
 
 
-def select(files: list[File], config: SourceConfig) -> Selection:
+def select(files: list[ListedFile], config: SourceConfig) -> Selection:
     wanted = neo_layers.canonical(config.neo) if config.neo else None
     named = {file: name for file in files if (name := neo_name(file.name, wanted))}
     others = _data_files([file for file in files if file not in named], config)
@@ -78,27 +78,29 @@ def select(files: list[File], config: SourceConfig) -> Selection:
     return Selection(offers, notes)
 
 
-def _most_faithful(files: dict[File, NeoName], config: SourceConfig) -> list[Offer]:
-    def fidelity(file: File) -> tuple[int, ...]:
+def _most_faithful(files: dict[ListedFile, NeoName], config: SourceConfig) -> list[SourceFile]:
+    def fidelity(file: ListedFile) -> tuple[int, ...]:
         name = files[file]
         layer = neo_layers.find(name.id)
         convertible = config.palette_range or (layer and layer.colour_bar.confirmed)
         return (int(not name.holds_indices or bool(convertible)), *name.fidelity)
 
-    by_month: dict[Month, list[File]] = defaultdict(list)
+    by_month: dict[Month, list[ListedFile]] = defaultdict(list)
     # Among equals, the last name has the current id or the latest production stamp.
     for file in sorted(files, key=lambda file: (fidelity(file), file.name.upper()), reverse=True):
         by_month[files[file].month].append(file)
     return [
-        Offer(best, files[best].id, month, fidelity(best), tuple(file.location for file in rest))
+        SourceFile(
+            best, files[best].id, month, fidelity(best), tuple(file.location for file in rest)
+        )
         for month, (best, *rest) in sorted(by_month.items())
     ]
 
 
-def _data_files(files: list[File], config: SourceConfig) -> list[File]:
+def _data_files(files: list[ListedFile], config: SourceConfig) -> list[ListedFile]:
     """`files`, less the previews and tables that often lie beside data."""
 
-    def is_data(file: File) -> bool:
+    def is_data(file: ListedFile) -> bool:
         kind = format_of(file.name)
         dated = any(when.month for when in name_dates(file.name))
         if kind == "png":
@@ -108,7 +110,7 @@ def _data_files(files: list[File], config: SourceConfig) -> list[File]:
     return [file for file in files if is_data(file)] or (files if len(files) == 1 else [])
 
 
-def _own_files(files: list[File], config: SourceConfig, neo: str | None) -> list[Offer]:
+def _own_files(files: list[ListedFile], config: SourceConfig, neo: str | None) -> list[SourceFile]:
     if not files:
         raise NothingOffered(
             "it has no NetCDF, Zarr or GeoTIFF file, no CSV with a month in its name, and no PNG "
@@ -128,4 +130,4 @@ def _own_files(files: list[File], config: SourceConfig, neo: str | None) -> list
             day, name = days.setdefault(series, (dates[0].day, file.name))
             if day != dates[0].day:
                 raise not_monthly(f"{name} and {file.name} fall in one month")
-    return [Offer(file, neo) for file in files]
+    return [SourceFile(file, neo) for file in files]

@@ -13,8 +13,8 @@ from distributed import Client
 
 from eo_fill.compute.dask_executor import results, submit
 from eo_fill.config.presets import Settings
-from eo_fill.core.cube import Record
-from eo_fill.model.data.patches import Layout
+from eo_fill.core.cube import LayerCube
+from eo_fill.model.data.patches import Setup
 from eo_fill.model.networks import devices
 from eo_fill.model.networks.learner import Learner
 from eo_fill.model.networks.unet import UNet
@@ -23,7 +23,7 @@ from eo_fill.model.regression.ridge import Ridge
 from eo_fill.operations.summary import count
 from eo_fill.training.calibration import residual_maps
 from eo_fill.training.link_training import Budget
-from eo_fill.training.plan import affordable_count
+from eo_fill.training.plan import sample_size
 from eo_fill.training.steps import LABELLED_CELLS
 
 TRIAL_SECONDS = 0.1
@@ -44,7 +44,7 @@ BYTES_AN_ACTIVATION = 60
 
 
 @dataclass(frozen=True)
-class Forecast:
+class TrainingCost:
     seconds: float
     memory: float
     disk: float
@@ -64,96 +64,95 @@ class Forecast:
         )
 
 
-def forecast(
-    record: Record,
-    layout: Layout,
+def estimate_cost(
+    cube: LayerCube,
+    setup: Setup,
     settings: Settings,
     client: Client,
     resources: Mapping[str, float] | None,
-) -> Forecast:
+) -> TrainingCost:
     workers = client.scheduler_info(n_workers=-1)["workers"].values()
     gpus = sum("GPU" in worker["resources"] for worker in workers) * ("GPU" in (resources or {}))
-    batch = Budget(settings.schedule, layout.shape, layout.size, 1).batch_shape
+    batch = Budget(settings.schedule, setup.shape, setup.size, 1).batch_shape
     trials = [
         submit(client, resources, _time_a_step, _time_a_step, settings, batch),
         submit(client, resources, _time_a_ridge, _time_a_ridge),
     ]
-    sizes = {name: _domain_size(record, name) for name in layout.outputs}
+    sizes = {name: _domain_size(cube, name) for name in setup.outputs}
     (step,), (ridge,) = (results(client, resources, [trial]) for trial in trials)
     networks = elsewhere = 0.0
     for name, cells in sizes.items():
-        months = len(record.months(name))
-        networks += step * _steps(layout, settings, cells, months)
-        networks += step / 3 / math.prod(batch) * _predicted_cells(layout, settings, months)
-        elsewhere += ridge * _ridges(layout, settings, cells, months)
+        months = len(cube.months(name))
+        networks += step * _steps(setup, settings, cells, months)
+        networks += step / 3 / math.prod(batch) * _predicted_cells(setup, settings, months)
+        elsewhere += ridge * _ridges(setup, settings, cells, months)
     # An output's regressions and calibration are a few long tasks, which more workers cannot share.
-    sharing = max(min(len(workers), len(layout.outputs)), 1)
-    busy = max(min(len(workers), len(layout.inputs) + len(layout.outputs)), 1)
+    sharing = max(min(len(workers), len(setup.outputs)), 1)
+    busy = max(min(len(workers), len(setup.inputs) + len(setup.outputs)), 1)
     activations = math.prod(batch) * settings.network.width * BYTES_AN_ACTIVATION * (not gpus)
-    residuals = min(residual_maps(layout), len(layout.months))
-    return Forecast(
+    residuals = min(residual_maps(setup), len(setup.months))
+    return TrainingCost(
         seconds=CROWDING * (networks / (gpus or busy) + elsewhere / sharing),
         memory=BASE_BYTES
         + len(workers) * WORKER_BYTES
         + max(
-            sharing * layout.size * (BYTES_A_CELL + BYTES_A_RESIDUAL * residuals),
+            sharing * setup.size * (BYTES_A_CELL + BYTES_A_RESIDUAL * residuals),
             busy * activations,
         ),
-        disk=2 * layout.size * _stored_maps(record, layout, settings),
+        disk=2 * setup.size * _stored_maps(cube, setup, settings),
         workers=len(workers),
         gpus=gpus,
     )
 
 
-def _domain_size(record: Record, layer: str) -> int:
-    months = record.months(layer)[-12 :: 12 // MAPS_SURVEYED]
-    return int(np.any([np.isfinite(record.read(layer, month)) for month in months], axis=0).sum())
+def _domain_size(cube: LayerCube, layer: str) -> int:
+    months = cube.months(layer)[-12 :: 12 // MAPS_SURVEYED]
+    return int(np.any([np.isfinite(cube.read(layer, month)) for month in months], axis=0).sum())
 
 
-def _steps(layout: Layout, settings: Settings, cells: int, months: int) -> float:
+def _steps(setup: Setup, settings: Settings, cells: int, months: int) -> float:
     """Of all the links into one output, in steps of a network that reads nothing."""
-    if not layout.inputs:
+    if not setup.inputs:
         return 0
     first, taught = (
-        Budget(settings.schedule, layout.shape, cells, seen)
-        for seen in (months, len(layout.months))
+        Budget(settings.schedule, setup.shape, cells, seen) for seen in (months, len(setup.months))
     )
-    edges = len(layout.inputs) + len(layout.outputs) - 1
-    wide = 1 + READING_BY_CHANNEL * 4 * len(layout.inputs) * settings.anomalies
+    edges = len(setup.inputs) + len(setup.outputs) - 1
+    wide = 1 + READING_BY_CHANNEL * 4 * len(setup.inputs) * settings.anomalies
     steps = edges * first.steps("E", False) + 2 * wide * first.steps("AH", False)
     student = taught.steps("AH", True)
     if settings.iterations > 1:
-        shortlist = settings.shortlist or len(layout.inputs)
+        shortlist = settings.shortlist or len(setup.inputs)
         steps += student * (shortlist + wide * (settings.publish != "edge"))
         steps += student * (settings.iterations - 2) * (edges + 2 * wide)
     return steps + settings.safeguards * wide * (2 * first.steps("AH", False) + student)
 
 
-def _predicted_cells(layout: Layout, settings: Settings, months: int) -> float:
+def _predicted_cells(setup: Setup, settings: Settings, months: int) -> float:
     """How many cells networks predict for one output: caches, samples, teaching and calibration."""
-    if not layout.inputs:
+    if not setup.inputs:
         return 0
-    cached = min(affordable_count(layout, settings), len(layout.months)) * layout.size
-    sampled = min(LABELLED_CELLS, layout.size * months / 4) * len(layout.outputs)
-    taught = cached * (len(layout.outputs) + 8)
-    calibrated = 5 * layout.size * min(residual_maps(layout), months)
-    return len(layout.inputs) * (1.5 * cached + 3 * sampled) + taught + calibrated
+    cached = min(sample_size(setup, settings), len(setup.months)) * setup.size
+    sampled = min(LABELLED_CELLS, setup.size * months / 4) * len(setup.outputs)
+    taught = cached * (len(setup.outputs) + 8)
+    calibrated = 5 * setup.size * min(residual_maps(setup), months)
+    return len(setup.inputs) * (1.5 * cached + 3 * sampled) + taught + calibrated
 
 
-def _ridges(layout: Layout, settings: Settings, cells: int, months: int) -> float:
+def _ridges(setup: Setup, settings: Settings, cells: int, months: int) -> float:
     """The rest of one output's work."""
-    fits = (1 + settings.safeguards) * (1 if layout.inputs and settings.anomalies else 0.25)
-    regressions = fits * cells * (RIDGES_A_CELL + RIDGES_A_CELL_MONTH * len(layout.months))
-    return RIDGES_AN_OUTPUT + regressions + RIDGES_A_MAP_CELL * layout.size * months
+    fits = (1 + settings.safeguards) * (1 if setup.inputs and settings.anomalies else 0.25)
+    regressions = fits * cells * (RIDGES_A_CELL + RIDGES_A_CELL_MONTH * len(setup.months))
+    return RIDGES_AN_OUTPUT + regressions + RIDGES_A_MAP_CELL * setup.size * months
 
 
-def _stored_maps(record: Record, layout: Layout, settings: Settings) -> float:
+def _stored_maps(cube: LayerCube, setup: Setup, settings: Settings) -> float:
     """Half-precision maps in the caches and the model, when there are most."""
-    inputs = sum(3 * len(record.months(name)) + 26 for name in layout.inputs)
-    regressions = 2 if layout.inputs and settings.anomalies else 1
-    cached = min(affordable_count(layout, settings), len(layout.months))
-    a_round = (2 + 2 * regressions) * len(layout.months) + 3 * cached + 2 * MOST_TERMS
-    return inputs + len(layout.outputs) * (1 + settings.safeguards) * a_round
+    inputs = sum(3 * len(cube.months(name)) + 26 for name in setup.inputs)
+    regressions = 2 if setup.inputs and settings.anomalies else 1
+    cached = min(sample_size(setup, settings), len(setup.months))
+    a_round = (2 + 2 * regressions) * len(setup.months) + 3 * cached + 2 * MOST_TERMS
+    return inputs + len(setup.outputs) * (1 + settings.safeguards) * a_round
 
 
 def _usual_time(work: Callable[[], object]) -> float:

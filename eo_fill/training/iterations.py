@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from eo_fill.config.presets import EnsembleKind, Settings
-from eo_fill.model.artifacts import Part
+from eo_fill.model.artifacts import Artifact
 from eo_fill.model.topology import Link
-from eo_fill.training.plan import Curriculum
-from eo_fill.training.step_cache import Parts
+from eo_fill.training.plan import TrainingPlan
+from eo_fill.training.step_cache import Artifacts
 
 CONVERGED = 0.995
 """An iteration must bring the published error below this share of the last one's."""
@@ -28,7 +28,7 @@ class Student:
 @dataclass(frozen=True)
 class Iteration:
     number: int
-    parts: Parts
+    artifacts: Artifacts
     """The latest whole hypergraph, with its teachers."""
     errors: dict[str, dict[str, float]]
     """By output, each of those nodes' error on the check months."""
@@ -43,45 +43,45 @@ class Iteration:
         return float(np.exp(np.log(np.maximum(errors, 1e-12)).mean()))
 
 
-def iterate(curriculum: Curriculum, ensemble: EnsembleKind | None = None) -> Iterator[Iteration]:
+def iterate(plan: TrainingPlan, ensemble: EnsembleKind | None = None) -> Iterator[Iteration]:
     """Each iteration in turn. The whole hypergraph is retrained only when a later one needs it."""
-    settings, workshop = curriculum.settings, curriculum.workshop
-    held_out = curriculum.split.held_out
-    foundation = curriculum.foundation(held_out)
+    settings, step_cache = plan.settings, plan.step_cache
+    held_out = plan.split.held_out
+    baselines = plan.baselines(held_out)
     with_aggregate = settings.publish != "edge"
 
-    def whole(number: int, pseudolabels: Parts | None, earlier: Parts | None) -> Iteration:
-        parts = curriculum.hypergraph(foundation, held_out, number, pseudolabels, earlier)
-        parts |= curriculum.teachers(parts, kind=ensemble)
-        scores = curriculum.score_paths(parts)
-        workshop.finish(f"Training links, iteration {number}")
-        errors = {name: Part(folder).meta["errors"] for name, folder in scores.items()}
+    def whole(number: int, pseudolabels: Artifacts | None, earlier: Artifacts | None) -> Iteration:
+        artifacts = plan.hypergraph(baselines, held_out, number, pseudolabels, earlier)
+        artifacts |= plan.teachers(artifacts, kind=ensemble)
+        scores = plan.score_paths(artifacts)
+        step_cache.wait(f"Training links, iteration {number}")
+        errors = {name: Artifact(folder).meta["errors"] for name, folder in scores.items()}
         students = {
             name: _ranked(
                 [
-                    Student(link, parts[link.name], errors[name][link.name])
-                    for link in curriculum.shortlist(name, errors[name], with_aggregate)
+                    Student(link, artifacts[link.name], errors[name][link.name])
+                    for link in plan.shortlist(name, errors[name], with_aggregate)
                 ],
                 settings,
             )
-            for name in curriculum.outputs
+            for name in plan.outputs
         }
-        return Iteration(number, parts, errors, students)
+        return Iteration(number, artifacts, errors, students)
 
-    def distilled(last: Iteration, pseudolabels: Parts) -> Iteration:
+    def distilled(last: Iteration, pseudolabels: Artifacts) -> Iteration:
         number, submitted = last.number + 1, []
         for name, students in last.students.items():
             for link in (student.link for student in students):
-                trained = curriculum.train(link, foundation, number, pseudolabels, last.parts)
-                score = curriculum.score(
-                    name, [link.name], curriculum.closure([link], foundation | trained)
+                trained = plan.train(link, baselines, number, pseudolabels, last.artifacts)
+                score = plan.score(
+                    name, [link.name], plan.dependencies_of_links([link], baselines | trained)
                 )
                 submitted.append((name, link, trained[link.name], score))
-        workshop.finish(f"Training students, iteration {number}")
+        step_cache.wait(f"Training students, iteration {number}")
         ranked = {
             name: _ranked(
                 [
-                    Student(link, folder, Part(score).meta["errors"][link.name])
+                    Student(link, folder, Artifact(score).meta["errors"][link.name])
                     for layer, link, folder, score in submitted
                     if layer == name
                 ],
@@ -89,23 +89,23 @@ def iterate(curriculum: Curriculum, ensemble: EnsembleKind | None = None) -> Ite
             )
             for name in last.students
         }
-        return Iteration(number, last.parts, last.errors, ranked)
+        return Iteration(number, last.artifacts, last.errors, ranked)
 
     current = whole(1, None, None)
     yield current
     for number in range(2, settings.iterations + 1):
-        pseudolabels = curriculum.pseudolabels(current.parts, held_out)
+        pseudolabels = plan.pseudolabels(current.artifacts, held_out)
         if number < settings.iterations or settings.publish == "teacher":
-            current = whole(number, pseudolabels, current.parts)
+            current = whole(number, pseudolabels, current.artifacts)
         else:
             current = distilled(current, pseudolabels)
         yield current
 
 
-def converge(curriculum: Curriculum) -> Iteration:
+def converge(plan: TrainingPlan) -> Iteration:
     """The last iteration that improved on the one before. The first distillation always counts."""
-    of_teachers = curriculum.settings.publish == "teacher"
-    iterations = iterate(curriculum)
+    of_teachers = plan.settings.publish == "teacher"
+    iterations = iterate(plan)
     best = next(iterations)
     for current in iterations:
         if current.number > 2 and current.error(of_teachers) > CONVERGED * best.error(of_teachers):

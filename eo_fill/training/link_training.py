@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from eo_fill.config.presets import Network, Schedule
-from eo_fill.model.artifacts import Part
+from eo_fill.model.artifacts import Artifact
 from eo_fill.model.data.arrays import finite
-from eo_fill.model.data.patches import Cube, Patch
+from eo_fill.model.data.patches import MonthlyMaps, Patch
+from eo_fill.model.hypergraph import Hypergraph
 from eo_fill.model.networks import devices
 from eo_fill.model.networks.learner import Learner, masked_loss
 from eo_fill.model.networks.unet import UNet
-from eo_fill.model.predictors import Graph
 from eo_fill.model.topology import Link
 
 BATCH_CELLS = 8192
@@ -62,44 +62,44 @@ class Budget:
 class Examples:
     """Batches for one link: what it sees, what it should add to its skip, and cell weights."""
 
-    def __init__(self, graph: Graph, link: Link, schedule: Schedule, seed: int) -> None:
+    def __init__(self, graph: Hypergraph, link: Link, schedule: Schedule, seed: int) -> None:
         self.graph, self.link, self.schedule = graph, link, schedule
         self.random = np.random.default_rng(seed)
         self.outputs = [graph.output(target) for target in link.targets]
         self.domain = np.any([output.domain for output in self.outputs], axis=0)
         self.centres = np.flatnonzero(self.domain)
-        self.pseudolabels: dict[str, Cube] = {}
+        self.pseudolabels: dict[str, MonthlyMaps] = {}
         taught: set[int] = set()
         for target in link.targets:
-            if part := graph.parts.get(f"pseudolabels.{target}"):
-                self.pseudolabels[target] = part.cube("cache_prediction")
-                taught.update(part["cache_prediction_months"].tolist())
+            if artifact := graph.artifacts.get(f"pseudolabels.{target}"):
+                self.pseudolabels[target] = artifact.maps("cache_prediction")
+                taught.update(artifact["cache_prediction_months"].tolist())
         labelled = {month for output in self.outputs for month in output.months}
         for node in link.nodes:
-            cached = set(graph.parts[f"cache.{node}"]["cache_prediction_months"].tolist())
+            cached = set(graph.artifacts[f"cache.{node}"]["cache_prediction_months"].tolist())
             labelled, taught = labelled & cached, taught & cached
         self.months = sorted(labelled | taught)
         self.damping = 1.0
-        if graph.layout.anomalies:
+        if graph.setup.anomalies:
             self.damping = len(labelled) / (len(labelled) + NOISY_MONTHS)
             # A student should follow its teacher, however few the gaps are beside the record.
             repeats = min(len(labelled) // max(len(taught), 1), MOST_REPEATS)
             self.months += sorted(taught) * max(repeats - 1, 0)
         self.queue: list[int] = []
 
-        self.budget = Budget(schedule, graph.layout.shape, len(self.centres), len(self.months))
+        self.budget = Budget(schedule, graph.setup.shape, len(self.centres), len(self.months))
         self.batch = self.budget.batch_shape[0]
 
     def draw(self) -> tuple[Tensor, Tensor, Tensor]:
         while len(self.queue) < self.batch:
             self.queue += self.random.permutation(self.months).tolist()
         months, self.queue = self.queue[: self.batch], self.queue[self.batch :]
-        layout = self.graph.layout
+        setup = self.graph.setup
         if self.schedule.crop:
             centres = self.random.choice(self.centres, self.batch)
-            patch = layout.windows(np.array(months), centres, self.schedule.crop)
+            patch = setup.windows(np.array(months), centres, self.schedule.crop)
         else:
-            patch = layout.whole(months)
+            patch = setup.whole(months)
         present = None
         if self.schedule.input_dropout:
             chance = self.random.random((len(self.link.inputs), self.batch, 1, 1))
@@ -135,11 +135,15 @@ class Examples:
 
     def validation(self) -> list[tuple[Tensor, Tensor, Tensor]]:
         """The tuning months, where the link's outputs have any."""
-        parts = [self.graph.parts[f"tuning.{target}"] for target in self.link.targets]
-        months = sorted({month for part in parts for month in part["cache_labels_months"].tolist()})
-        cubes = [part.cube("cache_labels") for part in parts]
-        patches = self.graph.layout.sample(months, self.domain, VALIDATION_CELLS)
-        return [self.example(patch, [patch.read(cube) for cube in cubes]) for patch in patches]
+        artifacts = [self.graph.artifacts[f"tuning.{target}"] for target in self.link.targets]
+        months = sorted(
+            {month for artifact in artifacts for month in artifact["cache_labels_months"].tolist()}
+        )
+        cubes = [artifact.maps("cache_labels") for artifact in artifacts]
+        patches = self.graph.setup.sample(months, self.domain, VALIDATION_CELLS)
+        return [
+            self.example(patch, [patch.read(monthly) for monthly in cubes]) for patch in patches
+        ]
 
 
 class Plateau:
@@ -164,15 +168,20 @@ class Plateau:
 
 @devices.accelerated
 def train_link(
-    part: Part, graph: Graph, link: Link, network: Network, schedule: Schedule, seed: int
+    artifact: Artifact,
+    graph: Hypergraph,
+    link: Link,
+    network: Network,
+    schedule: Schedule,
+    seed: int,
 ) -> None:
     """Starts from the part named "start", where the graph has one."""
     examples = Examples(graph, link, schedule, seed)
     channels = examples.draw()[0].shape[1]
     torch.manual_seed(seed)
     model = UNet(channels, len(link.targets), network)
-    if "start" in graph.parts:
-        devices.load_weights(graph.parts["start"], model)
+    if "start" in graph.artifacts:
+        devices.load_weights(graph.artifacts["start"], model)
     learner = Learner(model, schedule)
     optimiser = learner.optimiser
     steps = examples.budget.steps(link.kind, bool(examples.pseudolabels))
@@ -187,8 +196,8 @@ def train_link(
         epoch_ends = step % examples.budget.steps_an_epoch == 0 or step == steps
         if validation and epoch_ends and plateau.improved(_validation_loss(model, validation)):
             best = copy.deepcopy(model)
-    devices.save_weights(part, best or model)
-    part.describe(link=asdict(link), network=asdict(network), channels=channels)
+    devices.save_weights(artifact, best or model)
+    artifact.describe(link=asdict(link), network=asdict(network), channels=channels)
 
 
 def _one_cycle(progress: float) -> float:

@@ -30,11 +30,11 @@ class Trial:
         return blend(self.climatology, self.seasonal, trust)
 
 
-def blend(fallback: np.ndarray, bolder: np.ndarray, trust: np.ndarray | float) -> np.ndarray:
-    return fallback + trust * (bolder - fallback)
+def blend(fallback: np.ndarray, candidate: np.ndarray, trust: np.ndarray | float) -> np.ndarray:
+    return fallback + trust * (candidate - fallback)
 
 
-class Evidence:
+class GainSums:
     """Per cell, the sums that regress what was needed on what a bolder prediction added."""
 
     def __init__(
@@ -42,8 +42,8 @@ class Evidence:
     ) -> None:
         self.sums = np.zeros((3, *importance.shape))
         self._monthly_gains: list[float] = []
-        for observed, fallback, bolder in cases:
-            needed, added = observed - fallback, bolder - fallback
+        for observed, fallback, candidate in cases:
+            needed, added = observed - fallback, candidate - fallback
             weights = importance * np.isfinite(needed + added)
             terms = [zeroed(weights * term) for term in (added * needed, added**2, needed**2)]
             for total, term in zip(self.sums, terms, strict=True):
@@ -68,27 +68,31 @@ class Evidence:
         return float(agreement / boldness) if boldness else 1.0
 
 
-def seasonal_trust(output: OutputLayer, crossed: Evidence, held_out: Evidence) -> np.ndarray:
+def seasonal_trust(
+    output: OutputLayer, cross_validated: GainSums, held_out: GainSums
+) -> np.ndarray:
     """In the seasonal regression, over the plain monthly mean."""
-    shown = held_out.gain > 0 or crossed.gain >= CROSSED_GAIN
-    return shown * _regional_trust(output, crossed, held_out)
+    shown = held_out.gain > 0 or cross_validated.gain >= CROSSED_GAIN
+    return shown * _regional_trust(output, cross_validated, held_out)
 
 
-def link_trust(output: OutputLayer, crossed: Evidence, held_out: Evidence) -> np.ndarray:
+def link_trust(output: OutputLayer, cross_validated: GainSums, held_out: GainSums) -> np.ndarray:
     """In the link, over that climatology.
 
     Only held-out months can show that there is skill at all. On a short record, tuning so many
     penalties gives even pure noise a large gain out of block.
     """
     shown = held_out.significance >= SIGNIFICANT or held_out.gain >= PLAIN_GAIN
-    return shown * _regional_trust(output, crossed, held_out)
+    return shown * _regional_trust(output, cross_validated, held_out)
 
 
-def _regional_trust(output: OutputLayer, crossed: Evidence, held_out: Evidence) -> np.ndarray:
+def _regional_trust(
+    output: OutputLayer, cross_validated: GainSums, held_out: GainSums
+) -> np.ndarray:
     """1 where the bolder prediction holds up, falling to 0 where it does no good."""
-    layout = output.layout
-    sums = (crossed.sums + HELD_OUT_WEIGHT * held_out.sums)[:2]
-    agreement, boldness = layout.blur(sums, max(min(layout.shape) / REGIONS_ACROSS, 2))
+    setup = output.setup
+    sums = (cross_validated.sums + HELD_OUT_WEIGHT * held_out.sums)[:2]
+    agreement, boldness = setup.blur(sums, max(min(setup.shape) / REGIONS_ACROSS, 2))
     overall = ratio(sums[0].sum(), sums[1].sum(), 0)
     share = 0.75 * ratio(agreement, boldness, overall) + 0.25 * overall
     # At a best share of one half, the bolder prediction only ties with the fallback.

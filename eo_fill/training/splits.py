@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from eo_fill.config.tables import ModelConfig
-from eo_fill.core.cube import Record
+from eo_fill.core.cube import LayerCube
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import Month, span
 from eo_fill.model.manifest import Roles
@@ -29,18 +29,18 @@ class Split:
         return self.tuning | self.check
 
 
-def check_trainable(record: Record, roles: Roles, config: ModelConfig) -> None:
+def check_trainable(cube: LayerCube, roles: Roles, config: ModelConfig) -> None:
     """Raise for a project that no model could be learned from."""
     for layer in roles.outputs:
-        count = len(record.months(layer))
+        count = len(cube.months(layer))
         if count < FEWEST_LABELLED:
             raise EoFillError(
                 f"layers.{layer} has {count} observed months, and training needs at least "
                 f"{FEWEST_LABELLED}. Add more months to its source."
             )
-    labelled = {month for layer in roles.outputs for month in record.months(layer)}
+    labelled = {month for layer in roles.outputs for month in cube.months(layer)}
     for layer in roles.inputs:
-        months = record.months(layer)
+        months = cube.months(layer)
         shared = len(labelled.intersection(months))
         if shared < FEWEST_SHARED:
             held = f"{months[0]} to {months[-1]}" if months else "no observed months"
@@ -58,10 +58,10 @@ def check_trainable(record: Record, roles: Roles, config: ModelConfig) -> None:
         )
 
 
-def plan_split(record: Record, roles: Roles) -> Split:
+def plan_split(cube: LayerCube, roles: Roles) -> Split:
     """Hold out about three eighths of each record, less of a long one and never over half."""
-    labelled = {layer: record.months(layer) for layer in roles.outputs}
-    calendar = span(m for layer in [*roles.inputs, *roles.outputs] for m in record.months(layer))
+    labelled = {layer: cube.months(layer) for layer in roles.outputs}
+    calendar = span(m for layer in [*roles.inputs, *roles.outputs] for m in cube.months(layer))
     shortest_first = sorted(labelled.values(), key=len)
     check: set[Month] = set()
     tuning: set[Month] = set()

@@ -13,15 +13,15 @@ from typing import Any
 from distributed import Client, Future
 
 from eo_fill.compute.dask_executor import results, submit
-from eo_fill.core.cube import Record
+from eo_fill.core.cube import LayerCube
 from eo_fill.core.files import digest_of
 from eo_fill.core.progress import PhaseRunner, Progress, run_directly
-from eo_fill.model.artifacts import Part
-from eo_fill.model.data.patches import Layout
-from eo_fill.model.predictors import Graph
+from eo_fill.model.artifacts import Artifact
+from eo_fill.model.data.patches import Setup
+from eo_fill.model.hypergraph import Hypergraph
 
 Step = Callable[..., None]
-Parts = dict[str, Path]
+Artifacts = dict[str, Path]
 """Folders by the name that a graph knows them by. They may be still to come."""
 
 
@@ -29,28 +29,28 @@ Parts = dict[str, Path]
 class Reading:
     """A record as a step's argument, keyed by the digests of what the step reads from it."""
 
-    record: Record
+    cube: LayerCube
     digests: object = None
 
 
-class Workshop:
+class StepCache:
     def __init__(
         self,
         folder: Path,
-        layout: Layout,
+        setup: Setup,
         client: Client,
         resources: Mapping[str, float] | None,
         progress: Progress,
         phase: PhaseRunner = run_directly,
     ) -> None:
-        self.folder, self.layout = folder.resolve(), layout
+        self.folder, self.setup = folder.resolve(), setup
         self.client, self.resources, self.progress = client, resources, progress
         self._phase = phase
-        self._context = digest_of(version("eo-fill"), asdict(layout))
+        self._context = digest_of(version("eo-fill"), asdict(setup))
         self._pending: dict[Path, Future] = {}
         self.folder.mkdir(parents=True, exist_ok=True)
 
-    def make(self, step: Step, needs: Parts, **arguments: Any) -> Path:
+    def submit(self, step: Step, needs: Artifacts, **arguments: Any) -> Path:
         """Submit a step, unless its result exists or is on its way."""
         described = json.dumps(
             arguments,
@@ -60,17 +60,17 @@ class Workshop:
         needed = {name: folder.name for name, folder in needs.items()}
         folder = self.folder / f"{step.__name__}-{digest_of(self._context, described, needed)}"
         if folder not in self._pending and not folder.exists():
-            plain = {k: v.record if isinstance(v, Reading) else v for k, v in arguments.items()}
+            plain = {k: v.cube if isinstance(v, Reading) else v for k, v in arguments.items()}
             self._pending[folder] = submit(
                 self.client,
                 self.resources,
                 step,
-                _Task(step, folder, self.layout, dict(needs), plain),
+                _Task(step, folder, self.setup, dict(needs), plain),
                 *(self._pending[other] for other in needs.values() if other in self._pending),
             )
         return folder
 
-    def finish(self, label: str) -> None:
+    def wait(self, label: str) -> None:
         """Wait for all that has been submitted."""
         futures, self._pending = list(self._pending.values()), {}
 
@@ -88,8 +88,8 @@ class Workshop:
 class _Task:
     step: Step
     folder: Path
-    layout: Layout
-    needs: Parts
+    setup: Setup
+    needs: Artifacts
     arguments: dict[str, Any]
 
     def __call__(self, *after: Path) -> Path:
@@ -99,7 +99,7 @@ class _Task:
         partial = self.folder.with_name(f".partial-{uuid.uuid4().hex}")
         partial.mkdir()
         try:
-            self.step(Part(partial), Graph(self.layout, self.needs), **self.arguments)
+            self.step(Artifact(partial), Hypergraph(self.setup, self.needs), **self.arguments)
             if not self.folder.exists():
                 partial.rename(self.folder)
         finally:

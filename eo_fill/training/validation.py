@@ -7,17 +7,17 @@ from dataclasses import asdict
 
 import numpy as np
 
-from eo_fill.core.cube import Record
+from eo_fill.core.cube import LayerCube
 from eo_fill.core.metrics import ErrorSums, error_sums, total, trend_per_year
 from eo_fill.core.months import from_ordinal
-from eo_fill.model.artifacts import Part
+from eo_fill.model.artifacts import Artifact
 from eo_fill.model.data.arrays import to_half
 from eo_fill.model.data.climatology import ratio
-from eo_fill.model.fill.first_guess import Background
+from eo_fill.model.fill.first_guess import FirstGuess
 from eo_fill.model.fill.intervals import covering_size
 from eo_fill.model.fill.layer_filler import GapWidths, LayerFiller
+from eo_fill.model.hypergraph import Hypergraph
 from eo_fill.model.manifest import AgeError, Validation
-from eo_fill.model.predictors import Graph
 
 AGE_CLASSES = (1, 3, 6, 12, 24)
 BASELINES = {"seasonal": "climatology with trend", "regression": "per-cell regression"}
@@ -27,30 +27,35 @@ PRIOR_MONTHS = 24
 
 
 def validate(
-    part: Part, graph: Graph, record: Record, truth: Record, layer: str, months: Sequence[int]
+    artifact: Artifact,
+    graph: Hypergraph,
+    cube: LayerCube,
+    truth: LayerCube,
+    layer: str,
+    months: Sequence[int],
 ) -> None:
     """`record` lacks the held-out months, which `truth` has."""
-    layout = graph.layout
-    live = Graph(layout, graph.folders, live=True)
-    background = Background(live, record, layer, live.parts[f"calibration.{layer}"])
-    output = background.output
+    setup = graph.setup
+    live = Hypergraph(setup, graph.folders, live=True)
+    first_guess = FirstGuess(live, cube, layer, live.artifacts[f"calibration.{layer}"])
+    output = first_guess.output
     ages = {month: min(abs(month - known) for known in output.months) for month in months}
-    filler = LayerFiller(background, GapWidths(longest=max(ages.values())))
-    stride = math.ceil(layout.shape[1] / ERROR_MAP_COLUMNS)
+    filler = LayerFiller(first_guess, GapWidths(longest=max(ages.values())))
+    stride = math.ceil(setup.shape[1] / ERROR_MAP_COLUMNS)
     sums: dict[str, dict[int, ErrorSums]] = defaultdict(dict)
-    squared, covered = np.zeros((2, *layout.shape)), 0.0
+    squared, covered = np.zeros((2, *setup.shape)), 0.0
     misses, thinned = {}, []
     for month in months:
         observed, usual = truth.read(layer, from_ordinal(month)), output.mean[month % 12]
         values, _, lower, upper = filler.fill(month)
         methods = {"fill": values, "climatology": usual}
         for kind, name in BASELINES.items():
-            if f"{kind}.{layer}" in graph.parts:
+            if f"{kind}.{layer}" in graph.artifacts:
                 methods[name] = output.physical(month, *graph.maps(f"{kind}.{layer}", [month]))
         for name, predicted in methods.items():
-            sums[name][month] = error_sums(predicted, observed, usual, layout.area)
+            sums[name][month] = error_sums(predicted, observed, usual, setup.area)
         squared += np.nan_to_num(np.array([values - observed, usual - observed], np.float64) ** 2)
-        covered += float(layout.area[(lower <= observed) & (observed <= upper)].sum())
+        covered += float(setup.area[(lower <= observed) & (observed <= upper)].sum())
         error = values - observed
         allowed = np.where(error > 0, values - lower, upper - values)
         miss = ratio(error, allowed, np.where(error == 0, 0, error * np.nan))
@@ -75,10 +80,12 @@ def validate(
         spread_ratio=overall.spread_ratio,
         by_age=_by_age(sums, {month: ages[month] for month in scored}),
     )
-    part.save(
+    artifact.save(
         skill=ratio(squared[0], squared[1], np.nan).astype(np.float32), errors=np.stack(thinned)
     )
-    part.describe(summary=summary.model_dump(), widths=asdict(_widths(filler.widths, misses, ages)))
+    artifact.describe(
+        summary=summary.model_dump(), widths=asdict(_widths(filler.widths, misses, ages))
+    )
 
 
 def _age_groups(ages: Mapping[int, int]) -> list[list[int]]:

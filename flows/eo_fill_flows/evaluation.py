@@ -53,10 +53,10 @@ def evaluate(project_file: Path, options: Options | None = None) -> Summary:
         # A copy holds the data still, so that monthly runs need not wait for hours.
         snapshot = job.project.state_folder / "evaluation.zarr"
         with job.locked():
-            basis = stages.begin(job, ignoring="model.")
-            stages.ingest(job, basis.settings, basis.archive_path)
-            stages.roles_of(job.project, Archive(basis.archive_path))
-            link_copy(basis.archive_path, snapshot)
+            state = stages.begin(job, ignoring="model.")
+            stages.ingest(job, state.project, state.archive_path)
+            stages.roles_of(job.project, Archive(state.archive_path))
+            link_copy(state.archive_path, snapshot)
         try:
             job.phase("Evaluate", lambda: compare(job, snapshot, options or Options()))
         finally:

@@ -53,7 +53,7 @@ def reprocess(
 ) -> Summary:
     """Build a new version beside the current one, and switch to it."""
     with flow_job(project_file, "reprocess", f"as version {version}") as job:
-        campaign.reprocess(job, campaign.Request(version, scope, keep_model, restart), hold)
+        campaign.reprocess(job, campaign.CampaignRequest(version, scope, keep_model, restart), hold)
     return job.summary
 
 

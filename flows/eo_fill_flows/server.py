@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from eo_fill.compute.child_process import companion
+from eo_fill.compute.child_process import child_process
 from eo_fill.core.errors import EoFillError
 
 
@@ -58,7 +58,7 @@ def prefect_server() -> Iterator[None]:
         return
     bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     os.environ["no_proxy"] = bypassed if bypassed == "*" else f"{bypassed},127.0.0.1"
-    with companion("temporary Prefect server", "eo_fill_flows.temporary_server") as started:
+    with child_process("temporary Prefect server", "eo_fill_flows.temporary_server") as started:
         importlib.import_module("eo_fill_flows.flows")  # while the server starts
         from prefect.events.worker import EventsWorker
         from prefect.logging.handlers import APILogWorker

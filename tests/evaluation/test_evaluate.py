@@ -9,7 +9,7 @@ from eo_fill.config.tables import ModelConfig
 from eo_fill.core.errors import EoFillError
 from eo_fill.evaluation.evaluate import evaluate, network_of_size
 from eo_fill.evaluation.options import parse_options, plan_periods
-from tests.synthetic_record import MONTHS, MemoryRecord, one_worker, roles_of, synthetic_layers
+from tests.synthetic_record import MONTHS, MemoryCube, one_worker, roles_of, synthetic_layers
 from tests.tiny_project import checksums
 
 LAYERS = {name: cube for name, cube in synthetic_layers().items() if name != "heat"}
@@ -26,7 +26,7 @@ def runs(tmp_path_factory):
     with one_worker() as client:
         for layers in (LAYERS, altered):
             folder = tmp_path_factory.mktemp("evaluation")
-            record, config = MemoryRecord(layers), ModelConfig(steps=5)
+            record, config = MemoryCube(layers), ModelConfig(steps=5)
             found.append((evaluate(record, ROLES, config, OPTIONS, folder, client), folder))
     return found
 
@@ -61,7 +61,7 @@ def test_the_baselines_match_plain_numpy(runs):
     truth = LAYERS["leaf"][36:54]
     climatology = np.tile(usual, (2, 1, 1))[:18]
     trend = climatology + slope * np.repeat([2, 3], 12)[:18, None, None]
-    area = np.cos(np.deg2rad(MemoryRecord(LAYERS).lat))[:, None] * np.isfinite(truth)
+    area = np.cos(np.deg2rad(MemoryCube(LAYERS).lat))[:, None] * np.isfinite(truth)
     extent = np.nanmax(years[:3]) - np.nanmin(years[:3])
     baselines = runs[0][0]["baselines"]
     for name, guess in (("climatology", climatology), ("climatology with trend", trend)):
@@ -87,8 +87,8 @@ def test_the_flow_writes_every_comparison_and_leaves_the_product(flows, publishe
         [one["arpi"] for one in [*results["ensembles"].values(), results["MTE"]]]
     ).all()
     report = (published.parent / "evaluation" / "report.html").read_text()
-    for part in ("Table 1", "Table 2", "Table 3", "Table 4", "Figure 6", "Figure 7"):
-        assert part in report
+    for artifact in ("Table 1", "Table 2", "Table 3", "Table 4", "Figure 6", "Figure 7"):
+        assert artifact in report
     assert before == (
         checksums(published.parent / "product"),
         checksums(published.parent / "models"),
@@ -97,7 +97,7 @@ def test_the_flow_writes_every_comparison_and_leaves_the_product(flows, publishe
 
 def test_counts_and_dates_give_the_same_periods():
     by_count, by_date = (
-        plan_periods(MemoryRecord(LAYERS), ROLES, s) for s in ("36, 18, 18", "2004-01,2005-07")
+        plan_periods(MemoryCube(LAYERS), ROLES, s) for s in ("36, 18, 18", "2004-01,2005-07")
     )
     assert by_count == by_date
     assert (by_count.labelled, by_count.test) == (MONTHS[:36], MONTHS[36:54])
@@ -113,7 +113,7 @@ def test_counts_and_dates_give_the_same_periods():
 )
 def test_an_unusable_split_is_explained(split, message):
     with pytest.raises(EoFillError, match=message):
-        plan_periods(MemoryRecord(LAYERS), ROLES, split)
+        plan_periods(MemoryCube(LAYERS), ROLES, split)
 
 
 @pytest.mark.parametrize("option", [{"ensembles": "NGC,mean"}, {"mte": "9000M"}, {"only": "all"}])

@@ -2,7 +2,7 @@ import pytest
 
 from eo_fill.config.tables import ModelConfig
 from eo_fill.training.train import train_model
-from tests.synthetic_record import MemoryRecord, one_worker, roles_of
+from tests.synthetic_record import MemoryCube, one_worker, roles_of
 
 
 @pytest.fixture(scope="package")
@@ -16,6 +16,6 @@ def train(client, tmp_path_factory):
     def train(layers, roles=None, models=None, **settings):
         config = ModelConfig(**{"steps": 10} | settings)
         models = models or tmp_path_factory.mktemp("models")
-        return train_model(MemoryRecord(layers), roles or roles_of(layers), config, models, client)
+        return train_model(MemoryCube(layers), roles or roles_of(layers), config, models, client)
 
     return train

@@ -6,10 +6,10 @@ import pytest
 from eo_fill.core.errors import EoFillError
 from eo_fill.model.fill.filled_month import Flag
 from eo_fill.model.fill.filler import Filler
+from eo_fill.model.hypergraph import Hypergraph
 from eo_fill.model.keys import fill_key
 from eo_fill.model.manifest import Manifest, Roles
-from eo_fill.model.predictors import Graph
-from tests.synthetic_record import MONTHS, SEA, MemoryRecord, synthetic_layers, weather, without
+from tests.synthetic_record import MONTHS, SEA, MemoryCube, synthetic_layers, weather, without
 
 TRUTH = synthetic_layers()
 TAIL, HOLE = np.s_[52:], np.s_[30:34, 4:8, 6:10]
@@ -26,7 +26,7 @@ def model(train):
 
 def filled(model, layers, layer, months=np.s_[:]):
     """Values, flags, lower and upper ends, each (month, lat, lon)."""
-    filler = Filler(model, MemoryRecord(layers))
+    filler = Filler(model, MemoryCube(layers))
     results = [filler.fill(layer, month) for month in MONTHS[months]]
     names = ("values", "flag", "lower", "upper")
     return [np.stack([getattr(result, name) for result in results]) for name in names]
@@ -60,7 +60,7 @@ def test_observations_pass_unchanged_and_the_sea_stays_empty(model):
 def test_a_hole_gains_from_the_observations_around_it(model):
     months, cells = HOLE[0], (slice(None), *HOLE[1:])
     values, flag, *_ = filled(model, GIVEN, "leaf", months)
-    filler = Filler(model, MemoryRecord(GIVEN))
+    filler = Filler(model, MemoryCube(GIVEN))
     link = np.stack([filler.predict("leaf", month) for month in MONTHS[months]])
     errors = [np.mean((guess[cells] - TRUTH["leaf"][HOLE]) ** 2) for guess in (values, link)]
     assert errors[0] < errors[1] / 2
@@ -91,7 +91,7 @@ def test_a_lost_input_widens_the_interval_and_is_named(model):
         for one in (GIVEN, lacking)
     ]
     assert widths[1] > 2 * widths[0]
-    consistency = Filler(model, MemoryRecord(lacking)).fill("leaf", MONTHS[58]).consistency
+    consistency = Filler(model, MemoryCube(lacking)).fill("leaf", MONTHS[58]).consistency
     assert (consistency.inputs_present, consistency.inputs_missing) == (["heat"], ["rain"])
     assert consistency.months_since_observation == 7
 
@@ -103,7 +103,7 @@ def test_a_month_without_any_input_is_climatology(model):
 
 
 def test_a_shifted_input_shows_as_drift(model):
-    drifted = MemoryRecord(GIVEN | {"heat": GIVEN["heat"] + 5})
+    drifted = MemoryCube(GIVEN | {"heat": GIVEN["heat"] + 5})
     drift = Filler(model, drifted).fill("leaf", MONTHS[60]).consistency.input_drift
     assert drift["heat"] > 2 > drift["rain"]
 
@@ -113,7 +113,7 @@ def test_no_fill_changes_without_its_key(model, layer, changed):
     altered = GIVEN | {layer: without(GIVEN[layer], changed)}
     manifest, months = Manifest.load(model), np.s_[26:]
     before, after = (np.array(filled(model, one, "leaf", months)) for one in (GIVEN, altered))
-    records = MemoryRecord(GIVEN), MemoryRecord(altered)
+    records = MemoryCube(GIVEN), MemoryCube(altered)
     same_key = np.array(
         [len({fill_key(manifest, one, "leaf", m) for one in records}) == 1 for m in MONTHS[months]]
     )
@@ -124,7 +124,7 @@ def test_no_fill_changes_without_its_key(model, layer, changed):
 
 def test_a_memo_spares_the_links_until_an_input_changes(model, tmp_path, monkeypatch):
     def filled(layers, memo):
-        result = Filler(model, MemoryRecord(layers), memo).fill("leaf", MONTHS[-2])
+        result = Filler(model, MemoryCube(layers), memo).fill("leaf", MONTHS[-2])
         return result.values.tobytes(), result.consistency
 
     (tmp_path / "2001-01.old.npy").touch()
@@ -133,7 +133,7 @@ def test_a_memo_spares_the_links_until_an_input_changes(model, tmp_path, monkeyp
     assert first == filled(GIVEN, None) != filled(corrected, tmp_path) == filled(corrected, None)
     assert not (tmp_path / "2001-01.old.npy").exists()
     with monkeypatch.context() as patched:
-        patched.delattr(Graph, "predict")
+        patched.delattr(Hypergraph, "predict")
         assert filled(GIVEN, tmp_path) == first
     for path in tmp_path.iterdir():
         path.write_bytes(path.read_bytes()[:100])

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
 from eo_fill.model.data.arrays import blur
-from eo_fill.model.data.patches import Layout, StoredCube
+from eo_fill.model.data.patches import Setup, StoredMaps
 from eo_fill.model.kriging.correction import Corrector, Persistence
 from eo_fill.model.kriging.local_kriging import FIRST_GUESS, Covariance, Kriging
 from eo_fill.model.regression.ridge import Ridge
 
-GLOBE = Layout([], [], np.arange(-85, 90, 10), np.arange(5, 360, 10), 0, 0, anomalies=True)
+GLOBE = Setup([], [], np.arange(-85, 90, 10), np.arange(5, 360, 10), 0, 0, anomalies=True)
 quick = settings(max_examples=30, deadline=None, derandomize=True)
 
 
@@ -31,10 +31,10 @@ def test_the_blur_is_scipys(rows, columns, radius, wraps):
 @quick
 @given(st.integers(3, 40), st.lists(st.integers(0, 9), min_size=1, max_size=4))
 def test_every_way_of_reading_a_patch_gives_the_same_cells(width, months):
-    layout = replace(GLOBE, lon=np.arange(width) * 360 / width)
-    maps = np.random.default_rng(0).normal(size=(4, *layout.shape)).astype("f2")
-    cube, (whole,) = StoredCube(maps, [2, 3, 4, 7]), layout.whole_maps(months)
-    windows = layout.windows(np.array(months), np.arange(len(months)) * 7, 5)
+    setup = replace(GLOBE, lon=np.arange(width) * 360 / width)
+    maps = np.random.default_rng(0).normal(size=(4, *setup.shape)).astype("f2")
+    cube, (whole,) = StoredMaps(maps, [2, 3, 4, 7]), setup.whole_maps(months)
+    windows = setup.windows(np.array(months), np.arange(len(months)) * 7, 5)
     for patch in whole, replace(whole, is_whole=False), windows:
         cells = np.broadcast_to(patch.cells, patch.shape)
         for lag, values in patch.history(cube, range(-1, 3)).items():
@@ -51,7 +51,9 @@ def ridge_problem():
 
 
 def ridge(penalty, block):
-    design, observed, target = (torch.tensor(part[None]).float() for part in ridge_problem())
+    design, observed, target = (
+        torch.tensor(artifact[None]).float() for artifact in ridge_problem()
+    )
     return Ridge(design, torch.arange(20), observed, target, torch.tensor(penalty).float(), block)
 
 
@@ -97,7 +99,7 @@ def test_a_months_correction_does_not_depend_on_the_months_corrected_before_it()
 
     def corrector():
         covariance = Covariance(modes, list(FIRST_GUESS.values()))
-        residuals, lasting = StoredCube(maps, range(10)), [Persistence(0.8, 0.7, 0.5)] * 2
+        residuals, lasting = StoredMaps(maps, range(10)), [Persistence(0.8, 0.7, 0.5)] * 2
         return Corrector(GLOBE, np.ones(GLOBE.shape, bool), residuals, lasting, covariance)
 
     used = corrector()

@@ -12,8 +12,8 @@ from eo_fill.config.presets import PAPER, STANDARD
 from eo_fill.config.tables import ModelConfig
 from eo_fill.core.errors import EoFillError
 from eo_fill.evaluation.options import Options
-from eo_fill.model.artifacts import Part
-from eo_fill.model.data.patches import Layout
+from eo_fill.model.artifacts import Artifact
+from eo_fill.model.data.patches import Setup
 from eo_fill.model.manifest import Roles
 from eo_fill.model.networks.ensembles import consensus_shift, fit_ensemble, load_ensemble, median
 from eo_fill.model.networks.learner import masked_loss
@@ -21,14 +21,14 @@ from eo_fill.model.networks.unet import UNet
 from eo_fill.model.topology import links_into
 from eo_fill.training.link_training import Plateau
 from eo_fill.training.splits import check_trainable, plan_split
-from tests.synthetic_record import MONTHS, MemoryRecord
+from tests.synthetic_record import MONTHS, MemoryCube
 
-GLOBE = Layout([], [], np.arange(-85, 90, 10), np.arange(5, 360, 10), 0, 0, anomalies=True)
+GLOBE = Setup([], [], np.arange(-85, 90, 10), np.arange(5, 360, 10), 0, 0, anomalies=True)
 
 
 def spans(**layers):
     steps = np.arange(len(MONTHS))[:, None, None]
-    return MemoryRecord(
+    return MemoryCube(
         {name: np.where((a <= steps) & (steps < b), 1, np.nan) for name, (a, b) in layers.items()}
     )
 
@@ -87,9 +87,11 @@ def test_every_learned_ensemble_turns_from_a_bad_candidate(kind, tmp_path):
     torch.manual_seed(0)
     truth = torch.randn(8, 12, 12)
     noise = torch.randn(8, 3, 12, 12) * torch.tensor([0.2, 0.2, 3])[:, None, None]
-    candidates, part = truth[:, None] + noise, Part(tmp_path)
-    weights = fit_ensemble(part, kind, candidates, truth, torch.ones(8, 12, 12), [0.0] * 3, 0, 0)
-    error = (load_ensemble(part, kind, 3)(candidates) - truth).square().mean()
+    candidates, artifact = truth[:, None] + noise, Artifact(tmp_path)
+    weights = fit_ensemble(
+        artifact, kind, candidates, truth, torch.ones(8, 12, 12), [0.0] * 3, 0, 0
+    )
+    error = (load_ensemble(artifact, kind, 3)(candidates) - truth).square().mean()
     plain = (candidates.mean(1) - truth).square().mean()
     assert error == plain if kind == "NGC" else error < plain / 2
     assert kind in ("NGC", "CShift") or weights[2] < min(weights[:2])

@@ -12,11 +12,11 @@ from eo_fill.model.fill.filler import Filler
 from eo_fill.model.manifest import Manifest
 from eo_fill.model.networks import devices
 from eo_fill.training.iterations import iterate
-from eo_fill.training.plan import Curriculum, layout_of
+from eo_fill.training.plan import TrainingPlan, setup_of
 from eo_fill.training.splits import plan_split
-from eo_fill.training.step_cache import Workshop
+from eo_fill.training.step_cache import StepCache
 from eo_fill.training.train import build_model, train_model
-from tests.synthetic_record import MONTHS, MemoryRecord, roles_of, synthetic_layers, without
+from tests.synthetic_record import MONTHS, MemoryCube, roles_of, synthetic_layers, without
 from tests.tiny_project import checksums
 
 ALL = synthetic_layers()
@@ -28,7 +28,7 @@ def test_an_interrupted_training_resumes_to_the_same_model(train, client, tmp_pa
         if "students" in label:
             raise KeyboardInterrupt
 
-    record, roles, config = MemoryRecord(PAIR), roles_of(PAIR), ModelConfig(steps=10)
+    record, roles, config = MemoryCube(PAIR), roles_of(PAIR), ModelConfig(steps=10)
     with pytest.raises(KeyboardInterrupt):
         train_model(record, roles, config, tmp_path, client, progress=interrupt)
     stages = set()
@@ -43,14 +43,14 @@ def test_an_interrupted_training_resumes_to_the_same_model(train, client, tmp_pa
 def test_check_months_reach_no_link_teacher_or_student(client, tmp_path):
     layers = ALL | {"leaf": PAIR["leaf"]}
     roles, settings = roles_of(layers), ModelConfig(steps=5).settings()
-    split = plan_split(MemoryRecord(layers), roles)
+    split = plan_split(MemoryCube(layers), roles)
     in_check = np.isin(MONTHS, list(split.check))[:, None, None]
     altered = layers | {name: layers[name] * (1 + in_check) for name in roles.outputs}
 
     def learned(layers, folder):
-        record = MemoryRecord(layers)
-        workshop = Workshop(folder, layout_of(record, roles, settings), client, None, no_progress)
-        *_, last = iterate(Curriculum(workshop, record, settings, split))
+        record = MemoryCube(layers)
+        step_cache = StepCache(folder, setup_of(record, roles, settings), client, None, no_progress)
+        *_, last = iterate(TrainingPlan(step_cache, record, settings, split))
         students = {
             f"student {one.link.name}": one.folder
             for own in last.students.values()
@@ -58,14 +58,14 @@ def test_check_months_reach_no_link_teacher_or_student(client, tmp_path):
             if one.link.kind == "AH"
         }
         return {
-            name: checksums(part) for name, part in (last.parts | students).items()
+            name: checksums(artifact) for name, artifact in (last.artifacts | students).items()
         }, last.errors
 
-    (parts, errors), (other_parts, other_errors) = (
+    (artifacts, errors), (other_parts, other_errors) = (
         learned(layers, tmp_path / "a"),
         learned(altered, tmp_path / "b"),
     )
-    assert parts == other_parts
+    assert artifacts == other_parts
     assert errors != other_errors
 
 
@@ -82,7 +82,7 @@ def test_check_months_reach_no_link_teacher_or_student(client, tmp_path):
 def test_each_choice_is_published_under_either_preset(train, preset, publish, link):
     model = train(PAIR, preset=preset, publish=publish, width=2, steps=4, ensemble="XGB-T")
     assert Manifest.load(model).layers["leaf"].link in link
-    result = Filler(model, MemoryRecord(PAIR)).fill("leaf", MONTHS[-1])
+    result = Filler(model, MemoryCube(PAIR)).fill("leaf", MONTHS[-1])
     assert (np.isfinite(result.values) == np.isfinite(ALL["leaf"][-1])).all()
     assert (result.consistency.link_teacher_rmsd == 0) == (publish == "teacher")
 
@@ -96,11 +96,11 @@ def test_an_edge_learns_from_windows_of_a_larger_grid(train):
 
 def test_a_grid_too_large_to_cache_every_month_still_learns(client, tmp_path):
     layers = ALL | {"leaf": PAIR["leaf"]}
-    record, roles = MemoryRecord(layers), roles_of(layers)
+    record, roles = MemoryCube(layers), roles_of(layers)
     settings = replace(ModelConfig(steps=10).settings(), cached_cells=1)
-    workshop = Workshop(tmp_path, layout_of(record, roles, settings), client, None, no_progress)
-    curriculum = Curriculum(workshop, record, settings, plan_split(record, roles))
-    build_model(curriculum, roles, tmp_path / "model")
+    step_cache = StepCache(tmp_path, setup_of(record, roles, settings), client, None, no_progress)
+    plan = TrainingPlan(step_cache, record, settings, plan_split(record, roles))
+    build_model(plan, roles, tmp_path / "model")
 
     taught, cached = (
         [np.load(path) for path in tmp_path.glob(f"{step}-*/cache_prediction_months.npy")]

@@ -13,7 +13,7 @@ from eo_fill.model.manifest import AgeError, LayerModel, PathWeight, Validation,
 from eo_fill.product.read.store import Store
 from eo_fill.product.spec.records import Cells, LayerSpec
 from eo_fill.product.write.assets import write_item
-from eo_fill.product.write.publishing import Draft, build_release, commit
+from eo_fill.product.write.publishing import DraftLayer, build_release, commit
 
 MONTHS = month_range("2016-11", "2017-02")
 """Observed, observed with a hole, filled, filled."""
@@ -127,7 +127,7 @@ class Publisher:
             write_item(self.store, spec, month, filled_month(spec, month, offset), month, origin)
             for month in months
         ]
-        return Draft(spec, items, pending, model_folder(self.folder, spec, errors))
+        return DraftLayer(spec, items, pending, model_folder(self.folder, spec, errors))
 
     def publish(self, *drafts, version="1", consent=None):
         drafts, recipe = drafts or [self.draft()], {"of": version}

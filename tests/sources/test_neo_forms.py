@@ -11,7 +11,7 @@ from PIL import Image
 from eo_fill.config.layers import SourceConfig
 from eo_fill.sources.decode import decode
 from eo_fill.sources.formats import csv_grid
-from eo_fill.sources.formats.raw import Request
+from eo_fill.sources.formats.raw import ReadRequest
 from eo_fill.sources.names import neo_name
 from eo_fill.sources.providers import neo_layers
 from tests.sources.support import attempt, ingested, refusal, write_tiff
@@ -189,7 +189,9 @@ def test_a_bad_file_is_a_failed_month_and_the_rest_is_done(tmp_path, ending, con
 def read_csv(folder, text):
     path = folder / "MCD43C3_M_BSA_2020-05.CSV"
     path.write_bytes(text.encode())
-    (one,) = decode(path, Request(path.name, "x", neo="MCD43C3_M_BSA"), SourceConfig(source="."))
+    (one,) = decode(
+        path, ReadRequest(path.name, "x", neo="MCD43C3_M_BSA"), SourceConfig(source=".")
+    )
     return one.values
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from eo_fill.config.layers import SourceConfig
 from eo_fill.sources.decode import decode
-from eo_fill.sources.formats.raw import Request
+from eo_fill.sources.formats.raw import ReadRequest
 from eo_fill.sources.names import neo_name
 from eo_fill.sources.providers import colour_map
 from tests.sources.support import REAL_DATA, ingested, needs_real_data, refusal
@@ -21,7 +21,7 @@ NEO, OTHER, GIBS = (REAL_DATA / folder for folder in ("neo", "other", "gibs"))
 
 
 def decoded(name, **keys):
-    request = Request(name, "x", neo=neo_name(name).id)
+    request = ReadRequest(name, "x", neo=neo_name(name).id)
     (one,) = decode(NEO / name, request, SourceConfig(source=name, **keys))
     return one.values
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from eo_fill.model.data.arrays import zeroed
-from eo_fill.model.data.patches import Layout
+from eo_fill.model.data.patches import Setup
 
 TINY = 1e-30
 
@@ -32,26 +32,26 @@ def ratio(top: np.ndarray, bottom: np.ndarray, otherwise: float | np.ndarray) ->
         return np.where(bottom > 0, np.divide(top, bottom), otherwise)
 
 
-def blur_valid(layout: Layout, field: np.ndarray, radius: float) -> np.ndarray:
+def blur_valid(setup: Setup, field: np.ndarray, radius: float) -> np.ndarray:
     """The local mean of the valid cells, fading to 0 where there are hardly any."""
     valid = np.isfinite(field)
-    weight = layout.blur(valid.astype(field.dtype), radius)
-    return layout.blur(zeroed(field), radius) / weight.clip(0.1)
+    weight = setup.blur(valid.astype(field.dtype), radius)
+    return setup.blur(zeroed(field), radius) / weight.clip(0.1)
 
 
-def typical_size(layout: Layout, total: np.ndarray, count: np.ndarray) -> np.ndarray:
+def typical_size(setup: Setup, total: np.ndarray, count: np.ndarray) -> np.ndarray:
     """A mean per cell, leaning on its neighbours' where it has few values of its own."""
     overall = total.sum() / max(count.sum(), 1)
-    nearby = ratio(layout.blur(total, 2), layout.blur(count, 2), overall)
+    nearby = ratio(setup.blur(total, 2), setup.blur(count, 2), overall)
     constant = (total == 0) & (count >= 12)
     return np.where(constant, 0, (total + nearby) / (count + 1))
 
 
-def seasonal_factor(layout: Layout, total: np.ndarray, count: np.ndarray) -> np.ndarray:
+def seasonal_factor(setup: Setup, total: np.ndarray, count: np.ndarray) -> np.ndarray:
     """Each calendar month's mean over the year's, smoothed in season and space."""
 
     def smooth(maps: np.ndarray) -> np.ndarray:
-        return layout.blur(2 * maps + np.roll(maps, 1, 0) + np.roll(maps, -1, 0), 0.8) / 4
+        return setup.blur(2 * maps + np.roll(maps, 1, 0) + np.roll(maps, -1, 0), 0.8) / 4
 
     yearly = ratio(total.sum(0), count.sum(0), 0)
     informative = count * (yearly > 0)
@@ -60,7 +60,7 @@ def seasonal_factor(layout: Layout, total: np.ndarray, count: np.ndarray) -> np.
 
 
 @dataclass(frozen=True)
-class Normals:
+class Climatology:
     mean: np.ndarray
     """(12, lat, lon). A calendar month never observed takes after the nearest that were."""
     count: np.ndarray
@@ -71,18 +71,18 @@ class Normals:
     summary: dict[str, float | None]
     """The mean, standard deviation and extremes of all values, and the bounds that they imply."""
 
-    def smooth_mean(self, layout: Layout) -> np.ndarray:
+    def smooth_mean(self, setup: Setup) -> np.ndarray:
         """The climatology with each harmonic damped by its share of sampling noise."""
         harmonics = np.fft.rfft(self.mean, axis=0)
         noise = 144 * self.scale**2 / self.count.sum(0).clip(1)
-        signal_to_noise = blur_valid(layout, np.abs(harmonics) ** 2 / noise, 1)
+        signal_to_noise = blur_valid(setup, np.abs(harmonics) ** 2 / noise, 1)
         gain = 1 - 1 / signal_to_noise.clip(1)
         gain[0] = 1
         return np.fft.irfft(harmonics * gain, 12, axis=0)
 
 
-def measure_normals(layout: Layout, maps: Iterable[tuple[int, np.ndarray]]) -> Normals:
-    values, squares = SeasonalSums(layout.shape), SeasonalSums(layout.shape)
+def measure_climatology(setup: Setup, maps: Iterable[tuple[int, np.ndarray]]) -> Climatology:
+    values, squares = SeasonalSums(setup.shape), SeasonalSums(setup.shape)
     extremes: Counter[float] = Counter()
     for month, field in maps:
         values.add(month, field)
@@ -98,20 +98,20 @@ def measure_normals(layout: Layout, maps: Iterable[tuple[int, np.ndarray]]) -> N
     overall = values.total.sum() / count.sum()
     deviation = np.sqrt(max(squares.total.sum() / count.sum() - overall**2, 0))
     deviation = deviation or abs(overall) or 1.0
-    scale = np.sqrt(typical_size(layout, scatter.sum(0), freedom.sum(0)))
+    scale = np.sqrt(typical_size(setup, scatter.sum(0), freedom.sum(0)))
     if not freedom.any():
-        scale = np.full(layout.shape, deviation)
+        scale = np.full(setup.shape, deviation)
 
     apart = np.abs((np.arange(12)[:, None] - np.arange(12) + 6) % 12 - 6)
     nearness = 1 / np.maximum(apart, 1) ** 3
     borrowed = ratio(np.tensordot(nearness, mean, 1), np.tensordot(nearness, seen, 1), np.nan)
     # Many values at exactly one extreme mean that the quantity, or its sensor, stops there.
     pile = max(10, count.sum() / 1000)
-    return Normals(
+    return Climatology(
         mean=np.where(seen, mean, borrowed),
         count=count,
         scale=np.maximum(scale, max(1e-6 * deviation, TINY)),
-        season_scale=np.sqrt(seasonal_factor(layout, scatter, freedom)),
+        season_scale=np.sqrt(seasonal_factor(setup, scatter, freedom)),
         summary={
             "mean": float(overall),
             "deviation": float(deviation),

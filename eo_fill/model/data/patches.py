@@ -9,14 +9,14 @@ import torch
 
 from eo_fill.model.data.arrays import blur, tensor
 
-Cube = Callable[[int], np.ndarray]
+MonthlyMaps = Callable[[int], np.ndarray]
 """Gives the (lat, lon) map for a month's ordinal."""
 
 WRAP_HALO = 16
 BATCH_CELLS = 200_000
 
 
-class StoredCube:
+class StoredMaps:
     """A cube held in one array. A month that it lacks has the value `absent` throughout."""
 
     def __init__(self, maps: np.ndarray, months: Sequence[int], absent: float = np.nan) -> None:
@@ -39,7 +39,7 @@ class StoredCube:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Setup:
     inputs: Sequence[str]
     outputs: Sequence[str]
     lat: Sequence[float]
@@ -150,23 +150,23 @@ class Patch:
     def shape(self) -> tuple[int, ...]:
         return len(self.months), *self.cells.shape[1:]
 
-    def read(self, cube: Cube, lag: int = 0) -> torch.Tensor:
+    def read(self, monthly: MonthlyMaps, lag: int = 0) -> torch.Tensor:
         months = (self.months - lag).tolist()
         if self.is_whole:
-            maps = [cube(month) for month in months]
+            maps = [monthly(month) for month in months]
             return self.with_halo(tensor(np.stack(maps) if maps[1:] else maps[0][None])).float()
-        if isinstance(cube, StoredCube) and cube.positions:
-            return torch.from_numpy(cube.cut(months, self.cells)).float()
+        if isinstance(monthly, StoredMaps) and monthly.positions:
+            return torch.from_numpy(monthly.cut(months, self.cells)).float()
         windows = np.broadcast_to(self.cells, self.shape)
-        cut = [cube(month).take(cells) for month, cells in zip(months, windows, strict=True)]
+        cut = [monthly(month).take(cells) for month, cells in zip(months, windows, strict=True)]
         return torch.from_numpy(np.stack(cut)).float()
 
-    def history(self, cube: Cube, lags: range) -> dict[int, torch.Tensor]:
+    def history(self, monthly: MonthlyMaps, lags: range) -> dict[int, torch.Tensor]:
         """The cube at each of these lags, with 0 for NaN."""
         if len(self.cells) > 1:
-            return {lag: self.read(cube, lag).nan_to_num() for lag in lags}
+            return {lag: self.read(monthly, lag).nan_to_num() for lag in lags}
         months = np.unique(self.months[:, None] - lags)
-        series = replace(self, months=months).read(cube).nan_to_num()
+        series = replace(self, months=months).read(monthly).nan_to_num()
         places = {lag: months.searchsorted(self.months - lag) for lag in lags}
         if (np.diff(self.months) == 1).all():
             return {lag: series[own[0] : own[-1] + 1] for lag, own in places.items()}
@@ -182,7 +182,7 @@ class Patch:
 
     def by_season(self, maps: np.ndarray) -> torch.Tensor:
         """Cut from twelve maps, one for each calendar month."""
-        return replace(self, months=self.months % 12).read(StoredCube(maps, range(12)))
+        return replace(self, months=self.months % 12).read(StoredMaps(maps, range(12)))
 
     def season(self) -> list[torch.Tensor]:
         angle = torch.from_numpy(self.months % 12 * np.pi / 6).float()[:, None, None]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from eo_fill.model.data.climatology import SeasonalSums, seasonal_factor, typical_size
-from eo_fill.model.data.patches import Layout
+from eo_fill.model.data.patches import Setup
 
 COVERAGE = 0.9
 GAUSSIAN_HALF_WIDTH = 1.645
@@ -15,13 +15,13 @@ HEADROOM_EDGES = (0.25, 0.5, 1, 2, 4)
 FEWEST_IN_CLASS = 200
 
 
-def measure_spread(layout: Layout, errors: Iterable[tuple[int, np.ndarray]]) -> np.ndarray:
+def measure_spread(setup: Setup, errors: Iterable[tuple[int, np.ndarray]]) -> np.ndarray:
     """(12, lat, lon): a standard deviation, from absolute errors so that outliers count less."""
-    sums = SeasonalSums(layout.shape)
+    sums = SeasonalSums(setup.shape)
     for month, error in errors:
         sums.add(month, np.abs(error))
-    yearly = typical_size(layout, sums.total.sum(0), sums.count.sum(0))
-    spread = np.sqrt(np.pi / 2) * yearly * seasonal_factor(layout, sums.total, sums.count)
+    yearly = typical_size(setup, sums.total.sum(0), sums.count.sum(0))
+    spread = np.sqrt(np.pi / 2) * yearly * seasonal_factor(setup, sums.total, sums.count)
     return spread.clip(SMALLEST_SPREAD).astype(np.float32)
 
 

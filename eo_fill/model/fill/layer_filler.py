@@ -7,7 +7,7 @@ import numpy as np
 
 from eo_fill.core.months import from_ordinal, ordinal
 from eo_fill.model.fill.filled_month import Flag
-from eo_fill.model.fill.first_guess import Background
+from eo_fill.model.fill.first_guess import FirstGuess
 from eo_fill.model.fill.intervals import headroom_class
 from eo_fill.model.keys import months_in_sight
 from eo_fill.model.kriging.correction import Corrector, Persistence
@@ -28,37 +28,39 @@ class GapWidths:
 
 
 class LayerFiller:
-    def __init__(self, background: Background, widths: GapWidths) -> None:
-        self.background, self.widths = background, widths
-        self.output, self.layout = background.output, background.graph.layout
-        self.meta = meta = background.part.meta
+    def __init__(self, first_guess: FirstGuess, widths: GapWidths) -> None:
+        self.first_guess, self.widths = first_guess, widths
+        self.output, self.setup = first_guess.output, first_guess.graph.setup
+        self.meta = meta = first_guess.artifact.meta
         covariance = (
-            Covariance(background.part["modes"], meta["kriging"]) if "kriging" in meta else None
+            Covariance(first_guess.artifact["modes"], meta["kriging"])
+            if "kriging" in meta
+            else None
         )
         persistence = [Persistence(**scale) for scale in meta.get("persistence", [])]
         self.corrector = Corrector(
-            self.layout, self.output.domain, background.residual, persistence, covariance
+            self.setup, self.output.domain, first_guess.residual, persistence, covariance
         )
         self._seen = lru_cache(MASKS_KEPT)(
-            lambda month: np.isfinite(background.record.read(background.layer, from_ordinal(month)))
+            lambda month: np.isfinite(first_guess.cube.read(first_guess.layer, from_ordinal(month)))
         )
 
     def fill(self, month: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Values, flags, and the interval's lower and upper ends."""
-        background = self.background
-        observed = background.observed(month)
+        first_guess = self.first_guess
+        observed = first_guess.observed(month)
         gaps = self.output.domain & np.isnan(observed)
         flag = np.where(np.isnan(observed), Flag.OUTSIDE_DOMAIN, Flag.OBSERVED).astype(np.uint8)
         if not gaps.any():
             return observed.copy(), flag, observed.copy(), observed.copy()
 
-        spread = background.spread(month)
-        residual = np.zeros(self.layout.shape, np.float32)
+        spread = first_guess.spread(month)
+        residual = np.zeros(self.setup.shape, np.float32)
         after_time = after_space = np.ones_like(residual)
         if self.corrector.persistence:
             residual, after_time, after_space = self.corrector.correct(month)
-        values = background.bounded(
-            self.output.physical(month, background.anomaly(month) + residual * spread)
+        values = first_guess.bounded(
+            self.output.physical(month, first_guess.anomaly(month) + residual * spread)
         )
 
         age = self.ages(month, gaps)
@@ -70,11 +72,11 @@ class LayerFiller:
         )
         classes = headroom_class(values, size.clip(1e-38), self.meta["floor"])
         below, above = np.array(self.meta["quantiles"]).T
-        lower = background.bounded(values - below[classes] * size)
-        upper = background.bounded(values + above[classes] * size)
+        lower = first_guess.bounded(values - below[classes] * size)
+        upper = first_guess.bounded(values + above[classes] * size)
 
-        kind = np.where(background.trust(month) > 0, Flag.LINK, Flag.CLIMATOLOGY)
-        unseen_season = self.output.part["count"][month % 12] == 0
+        kind = np.where(first_guess.trust(month) > 0, Flag.LINK, Flag.CLIMATOLOGY)
+        unseen_season = self.output.artifact["count"][month % 12] == 0
         kind[after_space * after_time < NOTABLE_CORRECTION] = Flag.RESIDUAL_CORRECTED
         kind[((age > self.widths.longest) | unseen_season) & (after_space > 0.5)] = (
             Flag.EXTRAPOLATED
@@ -87,11 +89,11 @@ class LayerFiller:
         """Months to each gap cell's nearest observation; one past the longest validated at most."""
         longest = self.widths.longest
         age, unresolved = np.full(gaps.shape, longest + 1), gaps.copy()
-        in_sight = months_in_sight(from_ordinal(month), longest, from_ordinal(self.layout.last))
+        in_sight = months_in_sight(from_ordinal(month), longest, from_ordinal(self.setup.last))
         for other in sorted(map(ordinal, in_sight), key=lambda other: abs(other - month)):
             if not unresolved.any():
                 break
-            if self.background.is_observed(self.background.layer, other):
+            if self.first_guess.is_observed(self.first_guess.layer, other):
                 found = unresolved & self._seen(other)
                 age[found] = abs(other - month)
                 unresolved &= ~found

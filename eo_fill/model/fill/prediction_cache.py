@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from eo_fill.core.cube import Record
+from eo_fill.core.cube import LayerCube
 from eo_fill.core.files import digest_of, replacing
 from eo_fill.core.months import from_ordinal
 from eo_fill.model.keys import MEMORY, REACH
@@ -18,14 +18,14 @@ from eo_fill.model.manifest import Manifest
 MONTHS_KEPT = 2 * REACH + 1
 
 
-class Memo:
+class PredictionCache:
     """Its folder can be deleted at any time. Without one, it keeps nothing."""
 
-    def __init__(self, folder: Path | None, manifest: Manifest, record: Record) -> None:
-        self.folder, self.record, self.inputs = folder, record, manifest.roles.inputs
+    def __init__(self, folder: Path | None, manifest: Manifest, cube: LayerCube) -> None:
+        self.folder, self.cube, self.inputs = folder, cube, manifest.roles.inputs
         self._maker = version("eo-fill"), manifest.id
         layers = [*self.inputs, *manifest.roles.outputs]
-        months = sorted({month for layer in layers for month in record.months(layer)})
+        months = sorted({month for layer in layers for month in cube.months(layer)})
         self._first = min(months[-MONTHS_KEPT:], default="")
         for path in folder.glob("[!.]*") if folder else []:
             if path.name < self._first:
@@ -36,7 +36,7 @@ class Memo:
         if self.folder is None or from_ordinal(month) < self._first:
             return compute()
         around = [from_ordinal(month - lag) for lag in range(-1, MEMORY + 1)]
-        digests = [self.record.digest(layer, other) for layer in self.inputs for other in around]
+        digests = [self.cube.digest(layer, other) for layer in self.inputs for other in around]
         path = self.folder / f"{from_ordinal(month)}.{digest_of(self._maker, name, digests)}.npy"
         try:
             return np.load(path)

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from eo_fill.model.data.arrays import zeroed
-from eo_fill.model.data.patches import Cube, Layout
+from eo_fill.model.data.patches import MonthlyMaps, Setup
 from eo_fill.model.keys import REACH
 from eo_fill.model.kriging.local_kriging import Covariance, Kriging
 
@@ -32,20 +32,20 @@ class Persistence:
         return weights, weights * towards * self.variance
 
 
-def split_scales(layout: Layout, field: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def split_scales(setup: Setup, field: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Broad and fine patterns, which last for different times."""
-    broad = layout.blur(field, BROAD_RADIUS)
+    broad = setup.blur(field, BROAD_RADIUS)
     return broad, field - broad
 
 
 def fit_persistence(
-    layout: Layout, months: Sequence[int], maps: np.ndarray, importance: np.ndarray
+    setup: Setup, months: Sequence[int], maps: np.ndarray, importance: np.ndarray
 ) -> list[Persistence]:
     products, norms = np.zeros((2, 3)), np.full((2, 3), 1e-12)
     recent: dict[int, tuple[np.ndarray, np.ndarray]] = {}
     for month, field in zip(months, maps, strict=True):
         recent = {other: held for other, held in recent.items() if other >= month - 2}
-        now = np.stack(split_scales(layout, zeroed(field)))
+        now = np.stack(split_scales(setup, zeroed(field)))
         recent[month] = now, np.isfinite(field)
         for other, (before, seen) in recent.items():
             weights = importance * (seen & np.isfinite(field))
@@ -64,13 +64,13 @@ class Corrector:
 
     def __init__(
         self,
-        layout: Layout,
+        setup: Setup,
         domain: np.ndarray,
-        residuals: Cube,
+        residuals: MonthlyMaps,
         persistence: Sequence[Persistence],
         covariance: Covariance | None,
     ) -> None:
-        self.layout, self.domain = layout, domain
+        self.setup, self.domain = setup, domain
         self.persistence, self.covariance = persistence, covariance
         self.residuals = lru_cache(2 * REACH + 2)(residuals)
         self._neighbour = lru_cache(2 * REACH + 2)(self._completed_scales)
@@ -80,7 +80,7 @@ class Corrector:
 
     def _solve(self, month: int) -> Kriging:
         missing = np.isnan(self.residuals(month))
-        return Kriging(self.layout, self.covariance, ~missing, self.domain & missing)
+        return Kriging(self.setup, self.covariance, ~missing, self.domain & missing)
 
     def _completed_scales(self, month: int) -> tuple[tuple[np.ndarray, ...], np.ndarray] | None:
         field = self.residuals(month)
@@ -89,7 +89,7 @@ class Corrector:
         kriging = self._krigings.get(month) or self._solve(month)
         if month >= self._month:
             self._krigings[month] = kriging
-        return split_scales(self.layout, kriging.complete(field)), 1 - kriging.left
+        return split_scales(self.setup, kriging.complete(field)), 1 - kriging.left
 
     def correct(self, month: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The expected residual, and the shares of variance left after time and after space."""
@@ -97,7 +97,7 @@ class Corrector:
         self._krigings = {m: own for m, own in self._krigings.items() if 0 <= m - month <= REACH}
         around = {lag: self._neighbour(month + lag) for lag in range(-REACH, REACH + 1)}
         nearby = {lag: found for lag, found in around.items() if lag and found is not None}
-        expected = np.zeros(self.layout.shape, np.float32)
+        expected = np.zeros(self.setup.shape, np.float32)
         after_time = np.ones_like(expected)
         for scale, persistence in enumerate(self.persistence if nearby else []):
             weights, explained = persistence.weights(np.array(list(nearby)))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from eo_fill.model.data.arrays import to_half, to_single, zeroed
-from eo_fill.model.data.patches import Layout
+from eo_fill.model.data.patches import Setup
 from eo_fill.model.kriging.neighbourhoods import NEIGHBOURS, SIDE, Blocks, Neighbourhoods
 from eo_fill.model.regression.solving import Cholesky, products
 
@@ -94,14 +94,14 @@ class Kriging:
     """The weights that fill one pattern of holes, for any field that has it."""
 
     def __init__(
-        self, layout: Layout, covariance: Covariance | None, known: np.ndarray, wanted: np.ndarray
+        self, setup: Setup, covariance: Covariance | None, known: np.ndarray, wanted: np.ndarray
     ) -> None:
         self.left = (~known).astype(np.float32)
         """The share of each cell's variance that is left."""
         self._groups = []
         if covariance is None or not (known.any() and wanted.any()):
             return
-        neighbourhoods = Neighbourhoods(layout, known, wanted)
+        neighbourhoods = Neighbourhoods(setup, known, wanted)
         parameters = torch.tensor(covariance.parameters)
         for start in range(0, len(neighbourhoods.corners), BLOCKS_AT_ONCE):
             blocks = neighbourhoods.blocks(neighbourhoods.corners[start : start + BLOCKS_AT_ONCE])
@@ -123,13 +123,13 @@ class Kriging:
         return completed
 
 
-def _inpaint(layout: Layout, field: np.ndarray) -> np.ndarray:
+def _inpaint(setup: Setup, field: np.ndarray) -> np.ndarray:
     """A quick, smooth completion, for maps that only serve to estimate the covariance."""
     known = np.isfinite(field)
     values, weights = zeroed(field), known.astype(np.float32)
     guess = np.zeros_like(values)
     for radius in (6, 2.5, 1):
-        guess = (layout.blur(values, radius) + 0.02 * guess) / (layout.blur(weights, radius) + 0.02)
+        guess = (setup.blur(values, radius) + 0.02 * guess) / (setup.blur(weights, radius) + 0.02)
     return np.where(known, field, guess)
 
 
@@ -148,7 +148,7 @@ class _Trial:
 
 
 def fit_covariance(
-    layout: Layout, maps: np.ndarray, importance: np.ndarray, seed: int
+    setup: Setup, maps: np.ndarray, importance: np.ndarray, seed: int
 ) -> tuple[Covariance, np.ndarray]:
     """Learn from (month, lat, lon) residuals, by cutting holes in some and refilling them.
 
@@ -157,17 +157,17 @@ def fit_covariance(
     random = np.random.default_rng(seed)
     counts = np.isfinite(maps).sum((1, 2))
     weights = (counts / counts.max()) ** 4
-    by_map = np.empty((len(maps), layout.size), np.float16)
+    by_map = np.empty((len(maps), setup.size), np.float16)
     for index, weight in enumerate(weights / weights.sum()):
-        by_map[index] = to_half(_inpaint(layout, maps[index]).ravel() * float(weight) ** 0.5)
+        by_map[index] = to_half(_inpaint(setup, maps[index]).ravel() * float(weight) ** 0.5)
     modes = np.ascontiguousarray(by_map.T)
 
     trials = []
     for index in random.choice(len(maps), TUNING_MAPS, p=weights / weights.sum()):
-        noise = layout.blur(random.normal(size=layout.shape), random.choice(HOLE_RADII))
+        noise = setup.blur(random.normal(size=setup.shape), random.choice(HOLE_RADII))
         observed = np.isfinite(maps[index])
         hidden = observed & (noise <= np.quantile(noise[observed], HOLE_SHARE))
-        neighbourhoods = Neighbourhoods(layout, observed & ~hidden, hidden)
+        neighbourhoods = Neighbourhoods(setup, observed & ~hidden, hidden)
         blocks = neighbourhoods.blocks(random.choice(neighbourhoods.corners, 4))
         # A map must not help to predict itself, nor may its neighbours in time.
         others = np.abs(np.arange(len(maps)) - index) > 1

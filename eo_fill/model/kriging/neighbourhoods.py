@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import distance_transform_edt
 
-from eo_fill.model.data.patches import Layout
+from eo_fill.model.data.patches import Setup
 
 BLOCK = 8
 MARGIN = 20
@@ -34,21 +34,21 @@ def _thinning(shape: tuple[int, int]) -> np.ndarray:
 
 
 class Neighbourhoods:
-    def __init__(self, layout: Layout, known: np.ndarray, wanted: np.ndarray) -> None:
-        self.layout, self.wanted = layout, wanted
-        height, width = layout.shape
+    def __init__(self, setup: Setup, known: np.ndarray, wanted: np.ndarray) -> None:
+        self.setup, self.wanted = setup, wanted
+        height, width = setup.shape
         starts = np.arange(0, height, BLOCK), np.arange(0, width, BLOCK)
         in_rows = np.logical_or.reduceat(wanted, starts[0], axis=0)
         self.corners = BLOCK * np.argwhere(np.logical_or.reduceat(in_rows, starts[1], axis=1))
         """(block, 2): the first row and column of each block with a wanted cell."""
         # The rim of a hole tells most; further cells are thinned, so that a few far ones count.
-        cost = np.sqrt(distance_transform_edt(~wanted) * _thinning(layout.shape))
+        cost = np.sqrt(distance_transform_edt(~wanted) * _thinning(setup.shape))
         cost = np.where(known, cost, np.inf).astype(np.float32)
-        across = min(MARGIN, max(width - BLOCK, 0) // 2) if layout.wraps else MARGIN
+        across = min(MARGIN, max(width - BLOCK, 0) // 2) if setup.wraps else MARGIN
         rows = np.arange(-MARGIN, height + BLOCK + MARGIN)[:, None]
         columns = np.arange(-across, width + BLOCK + across)
-        inside = (rows >= 0) & (rows < height) & (layout.wraps | (columns >= 0) & (columns < width))
-        padded = np.where(inside, cost.take(layout.cells(rows, columns)), np.inf)
+        inside = (rows >= 0) & (rows < height) & (setup.wraps | (columns >= 0) & (columns < width))
+        padded = np.where(inside, cost.take(setup.cells(rows, columns)), np.inf)
         self._costs = sliding_window_view(padded, (SIDE, BLOCK + 2 * across))
         self._around = np.mgrid[-MARGIN : BLOCK + MARGIN, -across : BLOCK + across].reshape(2, -1)
         outside_by = np.hypot(*np.maximum(-self._around, self._around - BLOCK + 1).clip(0))
@@ -56,7 +56,7 @@ class Neighbourhoods:
 
     def blocks(self, corners: np.ndarray) -> Blocks:
         """Those of these blocks that have an observation within reach."""
-        height, width = self.layout.shape
+        height, width = self.setup.shape
         cost = self._costs[*corners.T].reshape(len(corners), -1) * self._remoteness
         in_reach = cost.min(1) < np.inf
         cost, corners = cost[in_reach], corners[in_reach]
@@ -64,9 +64,9 @@ class Neighbourhoods:
         own = np.mgrid[:BLOCK, :BLOCK].reshape(2, 1, -1).repeat(len(corners), axis=1)
         offsets = np.concatenate([self._around[:, chosen], own], axis=2)
         rows, columns = corners.T[..., None] + offsets
-        cells = self.layout.cells(rows, columns)
+        cells = self.setup.cells(rows, columns)
         # On a global grid the last block may run past the seam, into the first one's cells.
         usable = (rows < height) & (columns < width) & self.wanted.take(cells)
         usable[:, :NEIGHBOURS] = np.take_along_axis(cost, chosen, 1) < np.inf
-        stretch = self.layout.area.take(cells[:, NEIGHBOURS:]).mean(1).clip(0.2)
+        stretch = self.setup.area.take(cells[:, NEIGHBOURS:]).mean(1).clip(0.2)
         return Blocks(cells, usable, offsets[0] + MARGIN, offsets[1] + MARGIN, stretch)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from eo_fill.model.artifacts import Part
+from eo_fill.model.artifacts import Artifact
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -84,13 +84,13 @@ def place(network: nn.Module) -> nn.Module:
     return network.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def save_weights(part: Part, network: nn.Module) -> None:
+def save_weights(artifact: Artifact, network: nn.Module) -> None:
     flat = [tensor.detach().cpu().float().reshape(-1) for tensor in network.state_dict().values()]
-    part.save(weights=torch.cat(flat).numpy())
+    artifact.save(weights=torch.cat(flat).numpy())
 
 
-def load_weights(part: Part, network: nn.Module) -> None:
+def load_weights(artifact: Artifact, network: nn.Module) -> None:
     tensors = list(network.state_dict().values())
-    pieces = torch.from_numpy(np.array(part["weights"])).split([t.numel() for t in tensors])
+    pieces = torch.from_numpy(np.array(artifact["weights"])).split([t.numel() for t in tensors])
     for tensor, piece in zip(tensors, pieces, strict=True):
         tensor.copy_(piece.reshape(tensor.shape))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from eo_fill.config.presets import EnsembleKind
-from eo_fill.model.artifacts import Part
+from eo_fill.model.artifacts import Artifact
 from eo_fill.model.networks.devices import device, load_weights, save_weights
 from eo_fill.model.regression import trees
 
@@ -82,7 +82,7 @@ class Selecting(nn.Module):
 
 
 def fit_ensemble(
-    part: Part,
+    artifact: Artifact,
     kind: EnsembleKind,
     candidates: Tensor,
     target: Tensor,
@@ -100,8 +100,8 @@ def fit_ensemble(
         return [1 / count] * count
     if kind in BOOSTED:
         remainder = target - plain_mean(candidates)
-        trees.fit_booster(part, BOOSTED[kind], candidates, remainder, weights, seed)
-        return _sensitivities(load_ensemble(part, kind, count), candidates[:4])
+        trees.fit_booster(artifact, BOOSTED[kind], candidates, remainder, weights, seed)
+        return _sensitivities(load_ensemble(artifact, kind, count), candidates[:4])
 
     torch.manual_seed(seed)
     model = Selecting(kind, torch.tensor(gates)).to(device())
@@ -130,18 +130,18 @@ def fit_ensemble(
         loss.backward()
         optimiser.step()
         annealing.step()
-    save_weights(part, model)
+    save_weights(artifact, model)
     return model.weights().tolist()
 
 
-def load_ensemble(part: Part, kind: EnsembleKind, count: int) -> Ensemble:
+def load_ensemble(artifact: Artifact, kind: EnsembleKind, count: int) -> Ensemble:
     if kind in UNLEARNED:
         return UNLEARNED[kind]
     if kind in BOOSTED:
-        booster = trees.Booster(part)
+        booster = trees.Booster(artifact)
         return lambda candidates: plain_mean(candidates) + booster(candidates)
     model = Selecting(kind, torch.zeros(count))
-    load_weights(part, model)
+    load_weights(artifact, model)
     return model.requires_grad_(False)
 
 

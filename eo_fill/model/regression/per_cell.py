@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eo_fill.model.artifacts import Part
+from eo_fill.model.artifacts import Artifact
 from eo_fill.model.data.arrays import blur, finite, to_half
 from eo_fill.model.data.patches import Patch
 from eo_fill.model.data.scaled_layers import InputLayer, OutputLayer
@@ -37,10 +37,14 @@ SURE_OF_SEASONS = 120
 
 
 class Regression:
-    def __init__(self, part: Part, output: OutputLayer, inputs: Mapping[str, InputLayer]) -> None:
-        self.part, self.output, self.inputs = part, output, inputs
+    def __init__(
+        self, artifact: Artifact, output: OutputLayer, inputs: Mapping[str, InputLayer]
+    ) -> None:
+        self.artifact, self.output, self.inputs = artifact, output, inputs
         self._shared = lru_cache(1)(
-            lambda *months: shared_terms(inputs, part["rotation"], output.months, np.array(months))
+            lambda *months: shared_terms(
+                inputs, artifact["rotation"], output.months, np.array(months)
+            )
         )
 
     def terms(self) -> list[Term]:
@@ -50,7 +54,7 @@ class Regression:
         """Of the kept terms: the shared ones as (term, month), and a map for each local one."""
         _, shared = self._shared(*patch.months.tolist())
         local = [index - len(shared) for index in kept if index >= len(shared)]
-        maps = local_values(self.output.layout, self.inputs.values(), patch, local)
+        maps = local_values(self.output.setup, self.inputs.values(), patch, local)
         return shared[[index for index in kept if index < len(shared)]], maps
 
     def season_gain(self, patch: Patch) -> Tensor:
@@ -59,7 +63,7 @@ class Regression:
         A short record measures that poorly, and so follows it only in part.
         """
         power = min(len(self.output.months) / SURE_OF_SEASONS, 1)
-        return patch.by_season(self.output.part["season_scale"]) ** power
+        return patch.by_season(self.output.artifact["season_scale"]) ** power
 
     def design(self, patch: Patch, kept: Sequence[int]) -> Tensor:
         """(cell, term, month), for a patch that is one row of cells."""
@@ -74,9 +78,11 @@ class Regression:
 
     def predict(self, patch: Patch) -> Tensor:
         if patch.halo:
-            return patch.with_halo(self.predict(self.output.layout.whole(patch.months.tolist())))
-        shared, local = self.values(patch, self.part["kept"].tolist())
-        terms = zip(chain(shared[..., None, None], local), self.part["coefficients"], strict=True)
+            return patch.with_halo(self.predict(self.output.setup.whole(patch.months.tolist())))
+        shared, local = self.values(patch, self.artifact["kept"].tolist())
+        terms = zip(
+            chain(shared[..., None, None], local), self.artifact["coefficients"], strict=True
+        )
         cycle, response = torch.zeros(patch.shape), torch.zeros(patch.shape)
         for index, (values, slopes) in enumerate(terms):
             total = cycle if index < CYCLE_TERMS else response
@@ -88,24 +94,24 @@ class Regression:
 
 
 def fit_regression(
-    part: Part, output: OutputLayer, inputs: Mapping[str, InputLayer], seed: int
+    artifact: Artifact, output: OutputLayer, inputs: Mapping[str, InputLayer], seed: int
 ) -> None:
-    layout = output.layout
-    part.save(rotation=joint_rotation(inputs, layout.months))
-    regression = Regression(part, output, inputs)
+    setup = output.setup
+    artifact.save(rotation=joint_rotation(inputs, setup.months))
+    regression = Regression(artifact, output, inputs)
     kept, spreads = _tune(regression, np.random.default_rng(seed))
-    part.save(kept=np.array(kept))
-    coefficients = part.allocate("coefficients", (len(kept), layout.size))
+    artifact.save(kept=np.array(kept))
+    coefficients = artifact.allocate("coefficients", (len(kept), setup.size))
     # For labelled cells the cached prediction is out of block, so that what builds on it meets
     # the same errors in training as in a real gap.
-    crossed = part.allocate_cube("cache_prediction", layout.months, layout.shape)
-    optimism = part.allocate_cube("cache_optimism", output.months, layout.shape)
-    labelled = torch.tensor(output.months) - layout.first
+    cross_validated = artifact.allocate_maps("cache_prediction", setup.months, setup.shape)
+    loo_correction = artifact.allocate_maps("cache_optimism", output.months, setup.shape)
+    labelled = torch.tensor(output.months) - setup.first
     domain = np.flatnonzero(output.domain)
-    chunk = max(1, CHUNK_VALUES // (len(kept) * len(layout.months)))
+    chunk = max(1, CHUNK_VALUES // (len(kept) * len(setup.months)))
     for start in range(0, len(domain), chunk):
         cells = domain[start : start + chunk]
-        patch = Patch(np.array(layout.months), cells[None, None])
+        patch = Patch(np.array(setup.months), cells[None, None])
         design = regression.design(patch, kept)
         target, observed = _target(regression, cells)
         groups = [
@@ -125,8 +131,8 @@ def fit_regression(
         prediction[:, labelled] += residual - out_of_block
         for stored, values in (
             (coefficients, slopes),
-            (crossed, prediction),
-            (optimism, out_of_month - residual),
+            (cross_validated, prediction),
+            (loo_correction, out_of_month - residual),
         ):
             stored.reshape(len(stored), -1)[:, cells] = to_half(values.T.numpy())
 
@@ -196,27 +202,27 @@ def _detail(patch: Patch, output: OutputLayer, response: Tensor) -> Tensor:
 
 
 def pooled(
-    patch: Patch, output: OutputLayer, fitted: Tensor, seasonal: Tensor, part: Part
+    patch: Patch, output: OutputLayer, fitted: Tensor, seasonal: Tensor, artifact: Artifact
 ) -> Tensor:
-    return fitted - part.meta["pooling"] * _detail(patch, output, fitted - seasonal)
+    return fitted - artifact.meta["pooling"] * _detail(patch, output, fitted - seasonal)
 
 
-def fit_pooling(part: Part, output: OutputLayer, seasonal: Part) -> None:
+def fit_pooling(artifact: Artifact, output: OutputLayer, seasonal: Artifact) -> None:
     """Measure the share to remove, and remove it from the regression's caches."""
-    layout = output.layout
-    crossed, base = part.cube("cache_prediction"), seasonal.cube("cache_prediction")
+    setup = output.setup
+    cross_validated, base = artifact.maps("cache_prediction"), seasonal.maps("cache_prediction")
     excess, size = 0.0, 1e-12
-    for patch in layout.whole_maps(output.months):
-        error = patch.read(crossed) - patch.read(output.labels)
-        fine = _detail(patch, output, patch.read(crossed) - patch.read(base))
+    for patch in setup.whole_maps(output.months):
+        error = patch.read(cross_validated) - patch.read(output.labels)
+        fine = _detail(patch, output, patch.read(cross_validated) - patch.read(base))
         weighted = patch.without_halo(fine * patch.take(output.importance) * finite(error))
         excess += float((weighted * patch.without_halo(error.nan_to_num())).sum())
         size += float((weighted * patch.without_halo(fine)).sum())
-    part.describe(pooling=float(np.clip(excess / size, 0, 1)))
+    artifact.describe(pooling=float(np.clip(excess / size, 0, 1)))
 
-    for name, months in (("cache_prediction", layout.months), ("cache_optimism", output.months)):
-        own, base, stored = part.cube(name), seasonal.cube(name), part.writable(name)
+    for name, months in (("cache_prediction", setup.months), ("cache_optimism", output.months)):
+        own, base, stored = artifact.maps(name), seasonal.maps(name), artifact.writable(name)
         for index, month in enumerate(months):
-            (patch,) = layout.whole_maps([month])
-            values = pooled(patch, output, patch.read(own), patch.read(base), part)
+            (patch,) = setup.whole_maps([month])
+            values = pooled(patch, output, patch.read(own), patch.read(base), artifact)
             stored[index] = to_half(patch.without_halo(values)[0].numpy())

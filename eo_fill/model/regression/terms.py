@@ -9,7 +9,7 @@ from itertools import groupby
 import numpy as np
 import torch
 
-from eo_fill.model.data.patches import Layout, Patch
+from eo_fill.model.data.patches import Patch, Setup
 from eo_fill.model.data.scaled_layers import SMOOTHING, InputLayer
 from eo_fill.model.keys import MEMORY
 
@@ -71,13 +71,13 @@ def local_terms(inputs: Iterable[str]) -> list[Term]:
 
 
 def local_values(
-    layout: Layout, inputs: Iterable[InputLayer], patch: Patch, wanted: Iterable[int]
+    setup: Setup, inputs: Iterable[InputLayer], patch: Patch, wanted: Iterable[int]
 ) -> Iterator[torch.Tensor]:
     """(batch, rows, columns) for each of the local terms with these numbers, in rising order."""
 
     @cache
     def beside(down: int, across: int) -> Patch:
-        return Patch(patch.months, layout.neighbours[down, across].take(patch.cells))
+        return Patch(patch.months, setup.neighbours[down, across].take(patch.cells))
 
     layers, waves = list(inputs), [wave[:, :1, :1] * math.sqrt(2) for wave in patch.season()]
     for layer, numbers in groupby(wanted, lambda number: number // len(LOCAL_PRIORS)):

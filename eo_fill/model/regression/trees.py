@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from eo_fill.model.artifacts import Part
+from eo_fill.model.artifacts import Artifact
 
 TREES: dict[str, object] = {
     "max_depth": 5,
@@ -21,7 +21,7 @@ MOST_ROWS = 100_000
 
 
 def fit_booster(
-    part: Part,
+    artifact: Artifact,
     parameters: Mapping[str, object],
     channels: Tensor,
     target: Tensor,
@@ -41,16 +41,16 @@ def fit_booster(
     data = xgboost.DMatrix(features, labels, weight=weight, nthread=threads)
     settings = {**parameters, "base_score": 0, "seed": seed, "nthread": threads, "verbosity": 0}
     booster = xgboost.train(settings, data, ROUNDS)
-    (part.folder / "booster.ubj").write_bytes(booster.save_raw("ubj"))
+    (artifact.folder / "booster.ubj").write_bytes(booster.save_raw("ubj"))
 
 
 class Booster:
-    def __init__(self, part: Part) -> None:
+    def __init__(self, artifact: Artifact) -> None:
         import xgboost
 
         self._matrix = xgboost.DMatrix
         self._booster = xgboost.Booster(
-            {"nthread": torch.get_num_threads()}, model_file=part.folder / "booster.ubj"
+            {"nthread": torch.get_num_threads()}, model_file=artifact.folder / "booster.ubj"
         )
 
     def __call__(self, channels: Tensor, wanted: Tensor | None = None) -> Tensor:

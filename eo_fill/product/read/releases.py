@@ -10,7 +10,7 @@ from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import Month
 from eo_fill.product.read.store import MissingFileError, Store
 from eo_fill.product.spec import layout, stac
-from eo_fill.product.spec.records import FORMAT_VERSION, Edition, Index, Item, Release
+from eo_fill.product.spec.records import FORMAT_VERSION, Index, Item, PublishedVersion, Release
 
 Stored = TypeVar("Stored", bound=BaseModel)
 
@@ -54,7 +54,7 @@ def history(store: Store, most: float = inf) -> list[Release]:
     return releases
 
 
-def read_index(store: Store, edition: Edition, layer: str) -> Index:
+def read_index(store: Store, edition: PublishedVersion, layer: str) -> Index:
     if layer not in edition.layers:
         raise EoFillError(
             f"{store.location} has no layer {layer!r} in version {edition.version}. "
@@ -64,7 +64,7 @@ def read_index(store: Store, edition: Edition, layer: str) -> Index:
     return _parse(Index, store.read_json(path), store.url(path))
 
 
-def surviving_indexes(store: Store, edition: Edition) -> dict[str, Index]:
+def surviving_indexes(store: Store, edition: PublishedVersion) -> dict[str, Index]:
     """The layers' indexes, but for any that is lost: that layer is simply made again."""
     return {
         layer: read_index(store, edition, layer)
@@ -73,7 +73,7 @@ def surviving_indexes(store: Store, edition: Edition) -> dict[str, Index]:
     }
 
 
-def intact_items(store: Store, edition: Edition) -> dict[str, dict[Month, Item]]:
+def intact_items(store: Store, edition: PublishedVersion) -> dict[str, dict[Month, Item]]:
     """Each layer's items, but for those with a lost or cut-off asset, which must be made again."""
     sizes = store.sizes("data")
     items: dict[str, dict[Month, Item]] = {layer: {} for layer in edition.layers}
@@ -123,7 +123,9 @@ def stable_copies(store: Store, release: Release) -> dict[str, bytes]:
     return copies
 
 
-def stable_collections(store: Store, edition: Edition, release: Release) -> dict[str, bytes]:
+def stable_collections(
+    store: Store, edition: PublishedVersion, release: Release
+) -> dict[str, bytes]:
     return {
         layout.stable_collection(layer, edition.version): stac.encode(
             stac.with_version_links(

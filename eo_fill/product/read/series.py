@@ -18,7 +18,7 @@ from eo_fill.core.errors import EoFillError
 from eo_fill.model.fill.filled_month import Flag
 from eo_fill.product.read.reader import PublishedLayer
 from eo_fill.product.read.subsets import Period, select_items, select_point
-from eo_fill.product.read.validation_maps import Evidence, read_evidence
+from eo_fill.product.read.validation_maps import ValidationMaps, read_validation_maps
 from eo_fill.product.spec import cf, flags, geometry
 
 _FEWEST_VALIDATION_MONTHS = 6
@@ -62,7 +62,7 @@ def region_series(
     index = layer.index
     region = layer.dataset(time, bbox, observed_only)
     areas = geometry.cell_areas(region.lat_bnds.values, region.lon_bnds.values)
-    errors = _RegionErrors(read_evidence(layer.store, index.validation), layer, region)
+    errors = _RegionErrors(read_validation_maps(layer.store, index.validation), layer, region)
     rows = []
     for at, item in enumerate(select_items(index, time)):
         maps = {f: region[cf.variable_name(index.spec.name, f)][at].values for f in cf.FIELDS}
@@ -77,7 +77,7 @@ def region_series(
 class _RegionErrors:
     """The validation errors of a region's cells, in units of each cell's interval half-width."""
 
-    def __init__(self, evidence: Evidence, layer: PublishedLayer, region: xr.Dataset) -> None:
+    def __init__(self, evidence: ValidationMaps, layer: PublishedLayer, region: xr.Dataset) -> None:
         cells = layer.index.spec.cells
         rows = np.flatnonzero(np.isin(cells.lat, region.lat.values))
         apart = geometry.wrapped(region.lon.values[:, np.newaxis] - cells.lon)

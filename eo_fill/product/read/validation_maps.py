@@ -9,13 +9,13 @@ import numpy as np
 from eo_fill.model.manifest import load_skill_map, load_validation_errors
 from eo_fill.product.read.store import Store
 from eo_fill.product.spec import layout
-from eo_fill.product.spec.records import File
+from eo_fill.product.spec.records import Asset
 
 _HALF_MAX = float(np.finfo(np.float16).max)
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ValidationMaps:
     skill: np.ndarray
     """(lat, lon): the fill's mean squared error over the climatology's."""
     errors: np.ndarray
@@ -26,7 +26,7 @@ class Evidence:
         return -(-self.skill.shape[1] // self.errors.shape[2])
 
 
-def publish_evidence(store: Store, model_folder: Path, layer: str) -> File:
+def publish_validation_maps(store: Store, model_folder: Path, layer: str) -> Asset:
     skill, errors = (
         load(model_folder, layer).clip(-_HALF_MAX, _HALF_MAX).astype(np.float16)
         for load in (load_skill_map, load_validation_errors)
@@ -36,9 +36,11 @@ def publish_evidence(store: Store, model_folder: Path, layer: str) -> File:
     content = encoded.getvalue()
     path = layout.asset(layer, "validation", ".npz", content)
     store.update(path, content)
-    return File.of(path, content)
+    return Asset.of(path, content)
 
 
-def read_evidence(store: Store, file: File) -> Evidence:
+def read_validation_maps(store: Store, file: Asset) -> ValidationMaps:
     with np.load(io.BytesIO(store.read(file.path))) as arrays:
-        return Evidence(arrays["skill"].astype(np.float32), arrays["errors"].astype(np.float32))
+        return ValidationMaps(
+            arrays["skill"].astype(np.float32), arrays["errors"].astype(np.float32)
+        )

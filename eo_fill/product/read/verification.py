@@ -11,7 +11,7 @@ from eo_fill.core.progress import Progress, no_progress
 from eo_fill.product.read.releases import read_index, read_release, stable_copies
 from eo_fill.product.read.store import MissingFileError, Store
 from eo_fill.product.spec import layout, stac
-from eo_fill.product.spec.records import Edition, Release
+from eo_fill.product.spec.records import PublishedVersion, Release
 from eo_fill.product.spec.schemas import schema_fault
 
 
@@ -70,7 +70,7 @@ class _Audit:
                 collection = self.store.read_json(files.collection)
                 self.seen.update(stac.linked(collection, files.collection, "item"))
 
-    def edition(self, edition: Edition, is_current: bool) -> None:
+    def edition(self, edition: PublishedVersion, is_current: bool) -> None:
         listed = {layer: self.collection(edition, layer, is_current) for layer in edition.layers}
         expected = span(month for months in listed.values() for month in months or [])
         for layer, months in listed.items():
@@ -82,7 +82,9 @@ class _Audit:
             if doubled := [month for month, count in Counter(months).items() if count > 1]:
                 self.fault(path, f"has {doubled[0]} more than once")
 
-    def collection(self, edition: Edition, layer: str, is_current: bool) -> list[Month] | None:
+    def collection(
+        self, edition: PublishedVersion, layer: str, is_current: bool
+    ) -> list[Month] | None:
         """The months that the collection accounts for, or None if it cannot be read."""
         path = edition.layers[layer].collection
         collection = self.document(path)

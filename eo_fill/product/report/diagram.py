@@ -17,7 +17,7 @@ class PlacedPath:
 
 
 @dataclass(frozen=True)
-class Graph:
+class Diagram:
     """Three columns: the layers that are read, the paths, and the layer that they predict."""
 
     height: int
@@ -26,7 +26,7 @@ class Graph:
     target_y: float
 
 
-def draw_graph(model: LayerModel) -> Graph:
+def draw_graph(model: LayerModel) -> Diagram:
     sources = list(dict.fromkeys(source for path in model.paths for source in path.sources))
     body = _ROW * max(len(model.paths), len(sources), 2)
     greatest = max((abs(path.weight) for path in model.paths), default=0) or 1
@@ -34,7 +34,7 @@ def draw_graph(model: LayerModel) -> Graph:
     def spread(count: int) -> list[float]:
         return [round(_TOP + body * (row + 0.5) / count, 1) for row in range(count)]
 
-    return Graph(
+    return Diagram(
         height=_TOP + body,
         sources=dict(zip(sources, spread(len(sources)), strict=True)),
         paths=[

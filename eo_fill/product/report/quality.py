@@ -15,7 +15,7 @@ from eo_fill.model.manifest import Validation
 from eo_fill.product.read.releases import read_index
 from eo_fill.product.read.store import Store
 from eo_fill.product.read.tiles import TiledField
-from eo_fill.product.read.validation_maps import read_evidence
+from eo_fill.product.read.validation_maps import read_validation_maps
 from eo_fill.product.report import page, pictures
 from eo_fill.product.report.diagram import draw_graph
 from eo_fill.product.report.plots import FILLED_COLOUR, FLAG_COLOURS, draw_series
@@ -88,7 +88,7 @@ def _maps(store: Store, index: Index) -> list[_Map]:
         ramp = [to_hex(colour) for colour in colormaps[colours](np.linspace(0, 1, 9))]
         return _Map(caption, page.embed_png(png, caption), (low, high), ramp)
 
-    skill = read_evidence(store, index.validation).skill
+    skill = read_validation_maps(store, index.validation).skill
     caption = "Validation error over the climatology's. Blue is better."
     maps = [drawn(caption, skill, "coolwarm", 0, 2)]
     if index.items:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 _VERSION_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 
-Version = Annotated[str, StringConstraints(pattern=f"^{_VERSION_PATTERN}$")]
+VersionName = Annotated[str, StringConstraints(pattern=f"^{_VERSION_PATTERN}$")]
 
 
 class Cells(BaseModel):
@@ -67,13 +67,13 @@ class Quality(Consistency):
     validation_interval_coverage: float
 
 
-class File(BaseModel):
+class Asset(BaseModel):
     path: str
     size: int
     sha256: str
 
     @classmethod
-    def of(cls, path: str, content: bytes) -> "File":
+    def of(cls, path: str, content: bytes) -> "Asset":
         return cls(path=path, size=len(content), sha256=hashlib.sha256(content).hexdigest())
 
 
@@ -96,7 +96,7 @@ class Item(BaseModel):
     quality: Quality
     area_means: dict[str, float]
     """Of "values", "lower" and "upper"; empty if no cell has a value."""
-    assets: dict[str, File]
+    assets: dict[str, Asset]
     tiles: dict[str, Tiles]
 
 
@@ -106,7 +106,7 @@ class Index(BaseModel):
     spec: LayerSpec
     items: list[Item]
     pending: list[Month]
-    validation: File
+    validation: Asset
 
 
 class LayerFiles(BaseModel):
@@ -114,10 +114,10 @@ class LayerFiles(BaseModel):
     index: str
 
 
-class Edition(BaseModel):
+class PublishedVersion(BaseModel):
     """One version of the product, as it stands in a release."""
 
-    version: Version
+    version: VersionName
     recipe: dict[str, str]
     """What the pipeline needs to know to continue this version."""
     layers: dict[str, LayerFiles]
@@ -128,14 +128,14 @@ class Release(BaseModel):
     id: str
     previous: str | None
     title: str
-    editions: list[Edition]
+    editions: list[PublishedVersion]
     """Oldest first. All but the last are deprecated."""
 
     @property
-    def current(self) -> Edition:
+    def current(self) -> PublishedVersion:
         return self.editions[-1]
 
-    def edition(self, version: str | None) -> Edition:
+    def edition(self, version: str | None) -> PublishedVersion:
         """The named version, or the current one."""
         for edition in reversed(self.editions):
             if version is None or edition.version == version:

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from eo_fill.config.tables import ProductConfig
 from eo_fill.core.months import Month
 from eo_fill.product.spec import geometry, layout, wording
-from eo_fill.product.spec.records import Edition, File, Index, Item, LayerSpec, Release
+from eo_fill.product.spec.records import Asset, Index, Item, LayerSpec, PublishedVersion, Release
 
 Document = dict[str, Any]
 
@@ -124,7 +124,7 @@ def item_documents(index: Index, version: str) -> list[Document]:
 
 
 def collection_document(
-    index: Index, index_file: File, item_paths: list[str], version: str, config: ProductConfig
+    index: Index, index_file: Asset, item_paths: list[str], version: str, config: ProductConfig
 ) -> Document:
     spec = index.spec
     folder = posixpath.dirname(layout.stable_collection(spec.name, version))
@@ -174,7 +174,9 @@ def collection_document(
     }
 
 
-def with_version_links(collection: Document, version: str, editions: list[Edition]) -> Document:
+def with_version_links(
+    collection: Document, version: str, editions: list[PublishedVersion]
+) -> Document:
     """`collection`, deprecated unless its version is the current one, and linked to the others."""
     layer = collection["id"]
     versions = [edition.version for edition in editions if layer in edition.layers]
@@ -218,7 +220,7 @@ def _link(relation: str, path: str, folder: str, media: str = JSON, title: str =
     return link | {"title": title} if title else link
 
 
-def _asset(file: File, folder: str, description: Document) -> Document:
+def _asset(file: Asset, folder: str, description: Document) -> Document:
     return {
         "href": layout.href(file.path, folder),
         **description,

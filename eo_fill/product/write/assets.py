@@ -19,7 +19,7 @@ from eo_fill.model.fill.filled_month import Consistency, FilledMonth, Flag
 from eo_fill.product.read.store import Store
 from eo_fill.product.report import pictures
 from eo_fill.product.spec import cf, flags, geometry, layout
-from eo_fill.product.spec.records import File, Item, LayerSpec, Quality, Tiles, source_name
+from eo_fill.product.spec.records import Asset, Item, LayerSpec, Quality, Tiles, source_name
 
 _THUMBNAIL_WIDTH = 360
 
@@ -52,10 +52,10 @@ def write_item(
     dataset.attrs |= cf.quality_attrs(quality)
     netcdf, tiles = _netcdf(dataset, spec.name)
 
-    def stored(label: str, suffix: str, encoded: bytes) -> File:
+    def stored(label: str, suffix: str, encoded: bytes) -> Asset:
         path = layout.asset(spec.name, label, suffix, encoded)
         store.write(path, encoded)
-        return File.of(path, encoded)
+        return Asset.of(path, encoded)
 
     assets = {"data": stored(month, ".nc", netcdf)}
     picture = geometry.picture_of(spec.cells)
@@ -122,7 +122,7 @@ def _netcdf(dataset: xr.Dataset, layer: str) -> tuple[bytes, dict[str, Tiles]]:
             f"Cannot write a month of {layer} in the temporary folder: {error}. "
             "Free some space, or set TMPDIR to another folder."
         ) from error
-    with h5py.File(io.BytesIO(encoded)) as file:
+    with h5py.Asset(io.BytesIO(encoded)) as file:
         return encoded, {name: _tiles(file[cf.variable_name(layer, name)]) for name in cf.FIELDS}
 
 

@@ -17,7 +17,7 @@ from eo_fill.product.read.releases import (
 from eo_fill.product.read.store import Store
 from eo_fill.product.read.verification import verify
 from eo_fill.product.spec import layout, stac
-from eo_fill.product.spec.records import Edition, Item, Release
+from eo_fill.product.spec.records import Item, PublishedVersion, Release
 from eo_fill.product.write.publishing import commit, write_collection, write_release
 
 
@@ -123,7 +123,7 @@ def _without_versions(store: Store, versions: Collection[str]) -> Release:
     return write_release(store, current.title, editions, current)
 
 
-def _files_of(store: Store, edition: Edition) -> set[str]:
+def _files_of(store: Store, edition: PublishedVersion) -> set[str]:
     paths = set()
     for layer, files in edition.layers.items():
         index = read_index(store, edition, layer)

@@ -16,16 +16,16 @@ from eo_fill.product.read.releases import (
     surviving_indexes,
 )
 from eo_fill.product.read.store import Store
-from eo_fill.product.read.validation_maps import publish_evidence
+from eo_fill.product.read.validation_maps import publish_validation_maps
 from eo_fill.product.read.verification import verify
 from eo_fill.product.spec import layout, stac
 from eo_fill.product.spec.records import (
-    Edition,
-    File,
+    Asset,
     Index,
     Item,
     LayerFiles,
     LayerSpec,
+    PublishedVersion,
     Release,
     check_version,
 )
@@ -33,7 +33,7 @@ from eo_fill.product.write.gate import Consent, find_losses, refuse
 
 
 @dataclass(frozen=True)
-class Draft:
+class DraftLayer:
     """One layer as it is to be published."""
 
     spec: LayerSpec
@@ -48,7 +48,7 @@ def build_release(
     store: Store,
     config: ProductConfig,
     version: str,
-    drafts: Sequence[Draft],
+    drafts: Sequence[DraftLayer],
     recipe: Mapping[str, str],
 ) -> Release:
     """Write all of a release but catalog.json. Returns the current one if nothing differs."""
@@ -57,7 +57,7 @@ def build_release(
     older = _older_editions(store, current, version, drafts)
     # The version links need to know only which layers each version has.
     unwritten = {draft.spec.name: LayerFiles(collection="", index="") for draft in drafts}
-    edition = Edition(version=version, recipe=dict(recipe), layers=unwritten)
+    edition = PublishedVersion(version=version, recipe=dict(recipe), layers=unwritten)
     editions = [*older, edition]
     for draft in drafts:
         index = _index_of(store, draft)
@@ -66,7 +66,7 @@ def build_release(
 
 
 def write_release(
-    store: Store, title: str, editions: list[Edition], current: Release | None
+    store: Store, title: str, editions: list[PublishedVersion], current: Release | None
 ) -> Release:
     """Write the report and the catalog of the release that is to follow `current`."""
     if current and (current.title, current.editions) == (title, editions):
@@ -109,7 +109,9 @@ def commit(
     return release
 
 
-def write_collection(store: Store, collection: stac.Document, editions: list[Edition]) -> str:
+def write_collection(
+    store: Store, collection: stac.Document, editions: list[PublishedVersion]
+) -> str:
     """Store a collection of the current version, and return its path."""
     layer, version = collection["id"], editions[-1].version
     content = stac.encode(stac.with_version_links(collection, version, editions))
@@ -122,8 +124,8 @@ def write_collection(store: Store, collection: stac.Document, editions: list[Edi
 
 
 def _older_editions(
-    store: Store, current: Release | None, version: str, drafts: Sequence[Draft]
-) -> list[Edition]:
+    store: Store, current: Release | None, version: str, drafts: Sequence[DraftLayer]
+) -> list[PublishedVersion]:
     if current is None:
         return []
     if version != current.current.version:
@@ -143,17 +145,17 @@ def _older_editions(
     return current.editions[:-1]
 
 
-def _index_of(store: Store, draft: Draft) -> Index:
+def _index_of(store: Store, draft: DraftLayer) -> Index:
     return Index(
         spec=draft.spec,
         items=sorted(draft.items, key=lambda item: item.month),
         pending=sorted(set(draft.pending) - {item.month for item in draft.items}),
-        validation=publish_evidence(store, draft.model_folder, draft.spec.name),
+        validation=publish_validation_maps(store, draft.model_folder, draft.spec.name),
     )
 
 
 def _write_layer(
-    store: Store, config: ProductConfig, index: Index, editions: list[Edition]
+    store: Store, config: ProductConfig, index: Index, editions: list[PublishedVersion]
 ) -> LayerFiles:
     layer, version = index.spec.name, editions[-1].version
     present = store.sizes(layout.items_folder(layer, version))
@@ -164,7 +166,7 @@ def _write_layer(
         if present.get(path) != len(content):
             store.write(path, content)
     content = index.model_dump_json().encode()
-    index_file = File.of(layout.collection_file(layer, version, "index", content), content)
+    index_file = Asset.of(layout.collection_file(layer, version, "index", content), content)
     store.update(index_file.path, content)
     collection = stac.collection_document(index, index_file, item_paths, version, config)
     path = write_collection(store, collection, editions)

@@ -13,7 +13,7 @@ import pandas as pd
 
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.grid import MAX_MAP_CELLS, Grid, check_size, from_centres, whole_globe
-from eo_fill.sources.formats.raw import NEO_NODATA, Declared, RawMap, Request, undated_months
+from eo_fill.sources.formats.raw import NEO_NODATA, Declared, RawMap, ReadRequest, undated_months
 from eo_fill.sources.names import neo_name
 
 MAX_TEXT_BYTES = 8 * MAX_MAP_CELLS
@@ -31,7 +31,7 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _TYPOGRAPHY = str.maketrans({"\u2212": "-", **dict.fromkeys(" '\u2019\u00a0\u202f\x1a")})
 
 
-def read(path: Path, request: Request) -> Iterator[RawMap]:
+def read(path: Path, request: ReadRequest) -> Iterator[RawMap]:
     (month,) = undated_months(request, 1)
     numbers, grid = _placed(_table(_content(path)), request)
     # In scientific notation, a spreadsheet shows 99999 as 1.00E+05.
@@ -167,7 +167,7 @@ def _number(text: str, decimal: str | None) -> float | None:
     return None
 
 
-def _placed(table: np.ndarray, request: Request) -> tuple[np.ndarray, Grid]:
+def _placed(table: np.ndarray, request: ReadRequest) -> tuple[np.ndarray, Grid]:
     """The map and its grid: from the first row and column if they are coordinates, else global."""
     lat, lon = table[1:, 0], table[0, 1:]
     labelled = _is_axis(lat, 90) and _is_axis(lon, 360)

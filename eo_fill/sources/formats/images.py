@@ -17,7 +17,7 @@ from eo_fill.core.months import Month
 from eo_fill.sources.formats.raw import (
     Declared,
     RawMap,
-    Request,
+    ReadRequest,
     check_length,
     not_monthly,
     undated_months,
@@ -30,7 +30,7 @@ warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 _COLOURS = "it is a colour picture, whose values cannot be recovered. Use the data file instead."
 
 
-def read_geotiff(path: Path, request: Request) -> Iterator[RawMap]:
+def read_geotiff(path: Path, request: ReadRequest) -> Iterator[RawMap]:
     # Listing a folder of thousands of files takes GDAL longer than decoding one.
     with (
         rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=True),
@@ -56,7 +56,7 @@ def read_geotiff(path: Path, request: Request) -> Iterator[RawMap]:
             yield RawMap(month, numbers[:, columns], grid, declared)
 
 
-def read_png(path: Path, request: Request) -> Iterator[RawMap]:
+def read_png(path: Path, request: ReadRequest) -> Iterator[RawMap]:
     picture = load_png(path)
     if picture.mode not in ("P", "L"):
         raise EoFillError(_COLOURS)
@@ -77,7 +77,7 @@ def load_png(path: Path) -> PngImageFile:
         return picture
 
 
-def _grid(tif: rasterio.DatasetReader, request: Request) -> tuple[Grid, np.ndarray | slice]:
+def _grid(tif: rasterio.DatasetReader, request: ReadRequest) -> tuple[Grid, np.ndarray | slice]:
     transform = tif.transform
     if transform.is_identity and request.neo:
         return whole_globe(tif.width, tif.height), slice(None)
@@ -95,7 +95,7 @@ def _grid(tif: rasterio.DatasetReader, request: Request) -> tuple[Grid, np.ndarr
     return from_centres(lat.mean(axis=1), lon.mean(axis=1), lat, lon)
 
 
-def _band_months(tif: rasterio.DatasetReader, request: Request) -> list[Month]:
+def _band_months(tif: rasterio.DatasetReader, request: ReadRequest) -> list[Month]:
     dates = [name_dates(description or "") for description in tif.descriptions]
     months = [found[0].month for found in dates if found and found[0].month]
     if len(months) < tif.count or request.start:

@@ -18,7 +18,7 @@ from eo_fill.sources.formats.cf_time import months_of
 from eo_fill.sources.formats.raw import (
     Declared,
     RawMap,
-    Request,
+    ReadRequest,
     check_length,
     not_monthly,
     undated_months,
@@ -37,7 +37,7 @@ _AXES = {
 """Patterns for the name and for the units of each kind of coordinate."""
 
 
-def read(path: Path, request: Request) -> Iterator[RawMap]:
+def read(path: Path, request: ReadRequest) -> Iterator[RawMap]:
     with NETCDF_LOCK:
         dataset = _open(path)
     try:
@@ -69,7 +69,7 @@ def _open(path: Path) -> xr.Dataset:
     )
 
 
-def months(path: Path, request: Request) -> list[Month]:
+def months(path: Path, request: ReadRequest) -> list[Month]:
     """A variable's months, without reading its maps."""
     with NETCDF_LOCK, _open(path) as dataset:
         return _series(dataset, request).months
@@ -85,7 +85,7 @@ class _Series:
     columns: np.ndarray
 
 
-def _series(dataset: xr.Dataset, request: Request) -> _Series:
+def _series(dataset: xr.Dataset, request: ReadRequest) -> _Series:
     name = _chosen(dataset, request)
     data = dataset.variables[name]
     lat, lon = (_coordinates(dataset, data, kind)[0] for kind in ("latitude", "longitude"))
@@ -115,7 +115,7 @@ def _maps(series: _Series) -> Iterator[RawMap]:
             yield RawMap(month, numbers, series.grid, declared)
 
 
-def _chosen(dataset: xr.Dataset, request: Request) -> str:
+def _chosen(dataset: xr.Dataset, request: ReadRequest) -> str:
     gridded = _gridded(dataset)
     if not gridded:
         raise EoFillError(
@@ -169,7 +169,7 @@ def _coordinates(dataset: xr.Dataset, data: xr.Variable, kind: str) -> list[xr.V
 
 
 def _step_dimension(
-    name: str, data: xr.Variable, spatial: set, time: xr.Variable | None, request: Request
+    name: str, data: xr.Variable, spatial: set, time: xr.Variable | None, request: ReadRequest
 ) -> str | None:
     long = [str(dim) for dim, size in data.sizes.items() if dim not in spatial and size != 1]
     if time is not None:
@@ -187,7 +187,7 @@ def _step_dimension(
 
 
 def _months(
-    dataset: xr.Dataset, time: xr.Variable | None, steps: int, request: Request
+    dataset: xr.Dataset, time: xr.Variable | None, steps: int, request: ReadRequest
 ) -> list[Month]:
     if time is None or request.start or ("units" not in time.attrs and _counts(time)):
         _check_coverage(dataset, steps)

@@ -40,7 +40,7 @@ class RawMap:
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     """What a reader needs beside the file's bytes."""
 
     name: str
@@ -60,7 +60,7 @@ def check_length(steps: int, grid_cells: int) -> None:
         )
 
 
-def undated_months(request: Request, steps: int) -> list[Month]:
+def undated_months(request: ReadRequest, steps: int) -> list[Month]:
     """The months of a file's steps or bands, from the `start` key or else the file's name."""
     if request.start:
         return [shift(request.start, step) for step in range(steps)]

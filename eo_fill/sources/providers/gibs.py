@@ -18,12 +18,12 @@ from eo_fill.sources.formats.raw import (
     LAST_MONTH,
     Declared,
     RawMap,
-    Request,
+    ReadRequest,
     undated_months,
 )
-from eo_fill.sources.protocol import File, Source, public, refuse_html
+from eo_fill.sources.protocol import ListedFile, Source, public, refuse_html
 from eo_fill.sources.providers import colour_map
-from eo_fill.sources.transports.http import Hosts, parse_url, under
+from eo_fill.sources.transports.http import HttpClient, parse_url, under
 
 _WMTS, _WMS = "wmts/epsg4326/best/wmts.cgi", "wms/epsg4326/best/wms.cgi"
 _XLINK = "{http://www.w3.org/1999/xlink}"
@@ -31,10 +31,10 @@ _DATE = r"(\d{4}-(?:0[1-9]|1[0-2]))-(\d\d)[^/]*"
 
 
 class GibsSource(Source):
-    def __init__(self, config: SourceConfig, hosts: Hosts) -> None:
+    def __init__(self, config: SourceConfig, hosts: HttpClient) -> None:
         self._config, self._hosts, self._layer = config, hosts, config.gibs or ""
 
-    def files(self) -> list[File]:
+    def files(self) -> list[ListedFile]:
         """One for each month of the layer's time domain.
 
         WMS answers for any date, with a blank picture or the nearest month's, so it cannot tell.
@@ -45,7 +45,7 @@ class GibsSource(Source):
         )
         domain = reply.findtext(".//{*}DimensionDomain/{*}Domain", "")
         return [
-            File(
+            ListedFile(
                 f"{self._layer}_{month}.png",
                 f"{public(self._config.source).rstrip('/')}/{self._layer}_{month}",
                 stamp=None,
@@ -54,12 +54,12 @@ class GibsSource(Source):
             for month, day in sorted(_days_by_month(domain).items())
         ]
 
-    def fetch(self, file: File, scratch: Path) -> Path:
+    def fetch(self, file: ListedFile, scratch: Path) -> Path:
         if isinstance(self._colours, EoFillError):
             raise EoFillError(str(self._colours))
         return self._hosts.download(httpx.URL(file.address), self._config, scratch)
 
-    def read(self, path: Path, request: Request) -> Iterator[RawMap]:
+    def read(self, path: Path, request: ReadRequest) -> Iterator[RawMap]:
         from eo_fill.sources.formats.images import load_png
 
         assert isinstance(self._colours, colour_map.ColourMap)

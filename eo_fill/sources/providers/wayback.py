@@ -12,8 +12,8 @@ from eo_fill.config.layers import SourceConfig
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import digest_of, replacing
 from eo_fill.sources.names import format_of
-from eo_fill.sources.protocol import File, public
-from eo_fill.sources.transports.http import Hosts, parse_url, under
+from eo_fill.sources.protocol import ListedFile, public
+from eo_fill.sources.transports.http import HttpClient, parse_url, under
 from eo_fill.sources.transports.web import VALUE_FOLDERS, WebSource, web_file
 
 INDEX_INTERVAL = 2.1
@@ -32,11 +32,11 @@ Capture = tuple[str, str, str]
 class WaybackSource(WebSource):
     """The last good capture of each of a dataset's files, from before NEO closed."""
 
-    def __init__(self, config: SourceConfig, hosts: Hosts, cache: Path) -> None:
+    def __init__(self, config: SourceConfig, hosts: HttpClient, cache: Path) -> None:
         super().__init__(config, hosts)
         self._cached = cache / f"{digest_of(public(config.source), self.dataset_ids())}.json"
 
-    def files(self) -> list[File]:
+    def files(self) -> list[ListedFile]:
         service = parse_url(self.config.source)
         self.hosts.wait_when_throttled(service, THROTTLED_SECONDS)
         cached = self._cached

@@ -32,7 +32,7 @@ _PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
 _NEXT_RUN = "The next run will try again."
 
 
-class PassingFault(Exception):
+class RetryableFault(Exception):
     """A failure that the same request may not meet later."""
 
     def __init__(self, cause: str, wait: float = 0) -> None:
@@ -50,18 +50,18 @@ class _Host:
 
 
 @dataclass(frozen=True)
-class Document:
+class Reply:
     url: httpx.URL
     """After any redirects."""
     content: bytes
 
 
-class Hosts:
+class HttpClient:
     def __init__(self) -> None:
         headers = {"User-Agent": f"eo-fill/{version('eo-fill')}"}
         self._client = httpx.Client(headers=headers, follow_redirects=True, max_redirects=5)
         self._hosts: dict[str, _Host] = defaultdict(_Host)
-        self._documents: dict[httpx.URL, Document] = {}
+        self._documents: dict[httpx.URL, Reply] = {}
         self._stamps: dict[httpx.URL, str | None] = {}
 
     def __enter__(self) -> Self:
@@ -83,7 +83,7 @@ class Hosts:
                 failures, host.failures, wait = host.failures, 0, interval
                 try:
                     return request()
-                except PassingFault as fault:
+                except RetryableFault as fault:
                     cause, host.failures = str(fault), failures
                     if attempt < ATTEMPTS:
                         wait = interval * 2**attempt
@@ -112,13 +112,13 @@ class Hosts:
 
         return self._get(url, config, save)
 
-    def document(self, url: httpx.URL, config: SourceConfig, least_interval: float = 0) -> Document:
+    def document(self, url: httpx.URL, config: SourceConfig, least_interval: float = 0) -> Reply:
         """A listing or a service's description, fetched once a run."""
 
-        def keep(response: httpx.Response) -> Document:
+        def keep(response: httpx.Response) -> Reply:
             content = io.BytesIO()
             _copy(response, content, MAX_DOCUMENT_BYTES, config.timeout)
-            return Document(response.url, content.getvalue())
+            return Reply(response.url, content.getvalue())
 
         if url not in self._documents:
             self._documents[url] = self._get(url, config, keep, least_interval)
@@ -182,13 +182,13 @@ def _faults_explained(timeout: float) -> Iterator[None]:
     try:
         yield
     except httpx.TimeoutException:
-        raise PassingFault(f"the server stalled for {timeout:g} s") from None
+        raise RetryableFault(f"the server stalled for {timeout:g} s") from None
     except httpx.ConnectError as error:
         if "CERTIFICATE" in str(error):
             raise EoFillError("the server's certificate is not trusted. Check `source`.") from None
-        raise PassingFault(f"the server cannot be reached ({error})") from None
+        raise RetryableFault(f"the server cannot be reached ({error})") from None
     except (httpx.NetworkError, httpx.RemoteProtocolError):
-        raise PassingFault("the reply was cut off") from None
+        raise RetryableFault("the reply was cut off") from None
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise EoFillError(f"the request failed ({type(error).__name__}). Check `source`.") from None
 
@@ -204,7 +204,7 @@ def _check_status(response: httpx.Response, throttled_wait: float) -> None:
     cause = f"the server answered {status} {httpx.codes.get_reason_phrase(status)}".rstrip()
     if status in _PASSING_STATUSES:
         named_wait = _retry_after(response.headers.get("retry-after", "0"))
-        raise PassingFault(cause, named_wait or (throttled_wait if status == 429 else 0))
+        raise RetryableFault(cause, named_wait or (throttled_wait if status == 429 else 0))
     if status != 200:
         raise EoFillError(f"{cause}. Check `source`, or list a month that is gone under `skip`.")
 
@@ -229,4 +229,4 @@ def _copy(response: httpx.Response, file: BinaryIO, limit: int, timeout: float) 
         file.write(part)
         # A read timeout alone would wait for ever on a server that drips a byte at a time.
         if time.monotonic() - started > timeout + file.tell() / _SLOWEST_BYTES_PER_SECOND:
-            raise PassingFault("the server stalled, sending almost nothing")
+            raise RetryableFault("the server stalled, sending almost nothing")

@@ -8,7 +8,7 @@ from pathlib import Path
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import digest_of
 from eo_fill.sources.names import format_of
-from eo_fill.sources.protocol import File, Source
+from eo_fill.sources.protocol import ListedFile, Source
 
 _OWN_OUTPUT = {"_ledger", "catalog.json"}
 """What marks an archive or a product, which a source of "." must not read back in."""
@@ -18,7 +18,7 @@ class LocalSource(Source):
     def __init__(self, source: str, base: Path) -> None:
         self._source, self._base = source, base
 
-    def files(self) -> list[File]:
+    def files(self) -> list[ListedFile]:
         path = self._base / Path(self._source).expanduser()
         if path.exists():
             roots = [path]
@@ -31,13 +31,15 @@ class LocalSource(Source):
             raise EoFillError(f"{path} does not exist. Restore it, or correct `source`.")
         try:
             paths = {file for root in roots for file in _walk(root, {root.resolve()})}
-            return [File(file.name, self._location(file), _stamp(file)) for file in sorted(paths)]
+            return [
+                ListedFile(file.name, self._location(file), _stamp(file)) for file in sorted(paths)
+            ]
         except OSError as error:
             raise EoFillError(
                 f"{error.filename} cannot be read: {error.strerror}. Restore or remove it."
             ) from error
 
-    def fetch(self, file: File, scratch: Path) -> Path:
+    def fetch(self, file: ListedFile, scratch: Path) -> Path:
         return self._base / file.location
 
     def _location(self, path: Path) -> str:

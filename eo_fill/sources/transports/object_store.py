@@ -15,8 +15,8 @@ from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import digest_of
 from eo_fill.sources import protocol
 from eo_fill.sources.names import format_of
-from eo_fill.sources.protocol import File, Source, public
-from eo_fill.sources.transports.http import Hosts, PassingFault
+from eo_fill.sources.protocol import ListedFile, Source, public
+from eo_fill.sources.transports.http import HttpClient, RetryableFault
 
 T = TypeVar("T")
 
@@ -27,12 +27,12 @@ _PASSING = re.compile(r"OSError|Timeout|Connect|Payload|Incomplete|Stream|Discon
 
 
 class FsspecSource(Source):
-    def __init__(self, config: SourceConfig, hosts: Hosts) -> None:
+    def __init__(self, config: SourceConfig, hosts: HttpClient) -> None:
         self._config, self._hosts = config, hosts
         self._listed: dict[str, dict[str, Any]] = defaultdict(dict)
         """Each file's details, or those of a Zarr store's members, by path."""
 
-    def files(self) -> list[File]:
+    def files(self) -> list[ListedFile]:
         self._listed.clear()
         for path, details in self._ask(self._find).items():
             store = re.match(r".*?\.zarr(?=/)", path)
@@ -47,10 +47,10 @@ class FsspecSource(Source):
             ]
             if format_of(name) and not name.startswith("."):
                 location = public(self._opened[0].unstrip_protocol(path))
-                files.append(File(name, location, digest_of(sorted(versions)), path))
+                files.append(ListedFile(name, location, digest_of(sorted(versions)), path))
         return files
 
-    def fetch(self, file: File, scratch: Path) -> Path:
+    def fetch(self, file: ListedFile, scratch: Path) -> Path:
         members = self._listed[file.address]
         protocol.check_download(
             sum(info["size"] for info in members.values()), protocol.MAX_DOWNLOAD_BYTES
@@ -92,13 +92,13 @@ class FsspecSource(Source):
     def _get(self, path: str, size: int, local: Path) -> None:
         self._opened[0].get_file(path, str(local))
         if local.stat().st_size != size:
-            raise PassingFault("the reply was cut off")
+            raise RetryableFault("the reply was cut off")
 
     def _ask(self, request: Callable[[], T]) -> T:
         def explained() -> T:
             try:
                 return request()
-            except PassingFault:
+            except RetryableFault:
                 raise
             except ImportError as error:
                 raise EoFillError(f"its kind of URL needs another package: {error}") from None
@@ -106,7 +106,7 @@ class FsspecSource(Source):
                 # Only the kind of error is shown, because its text may quote credentials.
                 cause = f"the request failed ({type(error).__name__})"
                 if _PASSING.search(type(error).__name__):
-                    raise PassingFault(cause) from None
+                    raise RetryableFault(cause) from None
                 raise EoFillError(
                     f"{cause}. Check `source`, `storage_options` and the credentials."
                 ) from None

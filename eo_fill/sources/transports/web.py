@@ -11,9 +11,9 @@ import httpx
 from eo_fill.config.layers import SourceConfig
 from eo_fill.core.errors import EoFillError
 from eo_fill.sources.names import format_of
-from eo_fill.sources.protocol import File, Source, public
+from eo_fill.sources.protocol import ListedFile, Source, public
 from eo_fill.sources.providers import neo_layers
-from eo_fill.sources.transports.http import Hosts, parse_url, under
+from eo_fill.sources.transports.http import HttpClient, parse_url, under
 
 VALUE_FOLDERS = ("geotiff.float", "csv")
 _NEO_FOLDERS = {"archive", *VALUE_FOLDERS, "geotiff", "gs", "rgb"}
@@ -22,7 +22,7 @@ _DATE_AND_SIZE = re.compile(r"(\d+-\w+-\d+ +\d\d:\d\d(:\d\d)?)(\s+[\d.]+[KMG]?\b
 
 
 class WebSource(Source):
-    def __init__(self, config: SourceConfig, hosts: Hosts) -> None:
+    def __init__(self, config: SourceConfig, hosts: HttpClient) -> None:
         self.config, self.hosts = config, hosts
 
     def dataset_ids(self) -> list[str]:
@@ -31,18 +31,18 @@ class WebSource(Source):
         layer = neo_layers.find(self.config.neo)
         return [layer.id, *filter(None, [layer.old_id])] if layer else [self.config.neo.upper()]
 
-    def fetch(self, file: File, scratch: Path) -> Path:
+    def fetch(self, file: ListedFile, scratch: Path) -> Path:
         return self.hosts.download(httpx.URL(file.address), self.config, scratch)
 
 
-def web_file(name: str, url: httpx.URL, stamp: str | None) -> File:
-    return File(name, public(str(url)), stamp, str(url))
+def web_file(name: str, url: httpx.URL, stamp: str | None) -> ListedFile:
+    return ListedFile(name, public(str(url)), stamp, str(url))
 
 
 class MirrorSource(WebSource):
     """One file, a listed folder, or a glob over a listed folder."""
 
-    def files(self) -> list[File]:
+    def files(self) -> list[ListedFile]:
         url = parse_url(self.config.source)
         path = PurePosixPath(url.path)
         if format_of(path.name) == "zarr":
@@ -56,10 +56,10 @@ class MirrorSource(WebSource):
             return [web_file(path.name, url, self.hosts.stamp(url, self.config))]
         return self._listed(under(url, ""), depth=0)
 
-    def stamp(self, file: File) -> str | None:
+    def stamp(self, file: ListedFile) -> str | None:
         return file.stamp or self.hosts.stamp(httpx.URL(file.address), self.config)
 
-    def _listed(self, folder: httpx.URL, depth: int) -> list[File]:
+    def _listed(self, folder: httpx.URL, depth: int) -> list[ListedFile]:
         page = self.hosts.document(folder, self.config)
         if PurePosixPath(folder.path).name not in ("", PurePosixPath(page.url.path).name):
             raise EoFillError(

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from eo_fill.config.presets import Network
-from eo_fill.core.cube import Record
-from eo_fill.model.artifacts import Part
-from eo_fill.model.data.patches import Layout, Patch
+from eo_fill.core.cube import LayerCube
+from eo_fill.model.artifacts import Artifact
+from eo_fill.model.data.patches import Patch, Setup
 from eo_fill.model.data.scaled_layers import InputLayer, OutputLayer, observations
 from eo_fill.model.networks import devices
 from eo_fill.model.networks.ensembles import load_ensemble, median
@@ -24,7 +24,7 @@ from eo_fill.model.topology import Link, edges, kind_of, output_of
 Predictor = Callable[[Patch], Tensor]
 
 
-class Graph:
+class Hypergraph:
     """The nodes that a set of parts makes, each predicting its output's scaled anomaly.
 
     Given a record, it reads the inputs from that. Without one, it uses the training caches. In
@@ -33,37 +33,37 @@ class Graph:
 
     def __init__(
         self,
-        layout: Layout,
+        setup: Setup,
         folders: Mapping[str, Path],
-        record: Record | None = None,
+        cube: LayerCube | None = None,
         live: bool = False,
     ) -> None:
-        self.layout, self.folders, self.record = layout, folders, record
-        self.live = live or record is not None
+        self.setup, self.folders, self.cube = setup, folders, cube
+        self.live = live or cube is not None
         self.shut: set[str] = set()
         """Links that are not to be run: each gives only what its network would add to."""
-        self.parts = {name: Part(folder) for name, folder in folders.items()}
+        self.artifacts = {name: Artifact(folder) for name, folder in folders.items()}
         self.input = cache(self._input)
         self.output = cache(self._output)
         self._predictor = cache(self._load)
         self._known: Callable[[Patch], dict[str, Tensor]] = lru_cache(1)(lambda patch: {})
 
     def _input(self, name: str) -> InputLayer:
-        observed = None if self.record is None else observations(self.record, name)
-        return InputLayer(self.layout, self.parts[f"input.{name}"], observed)
+        observed = None if self.cube is None else observations(self.cube, name)
+        return InputLayer(self.setup, self.artifacts[f"input.{name}"], observed)
 
     def _output(self, name: str) -> OutputLayer:
-        return OutputLayer(self.layout, self.parts[f"output.{name}"])
+        return OutputLayer(self.setup, self.artifacts[f"output.{name}"])
 
-    def lacking(self, name: str) -> "Graph":
+    def lacking(self, name: str) -> "Hypergraph":
         """The live graph that is left when this input is lost."""
-        graph = Graph(self.layout, self.folders, self.record, live=True)
+        graph = Hypergraph(self.setup, self.folders, self.cube, live=True)
         graph.output = self.output
         graph.input(name).lose()
         return graph
 
     def regressed_inputs(self, node: str) -> dict[str, InputLayer]:
-        names = self.layout.inputs if kind_of(node) == "regression" else []
+        names = self.setup.inputs if kind_of(node) == "regression" else []
         return {name: self.input(name) for name in names}
 
     def predict(self, node: str, patch: Patch) -> Tensor:
@@ -78,7 +78,7 @@ class Graph:
         return patch.without_halo(self.predict(node, patch))[0].numpy()
 
     def maps(self, node: str, months: Sequence[int]) -> Iterator[np.ndarray]:
-        for patch in self.layout.whole_maps(months):
+        for patch in self.setup.whole_maps(months):
             yield from patch.without_halo(self.predict(node, patch)).numpy()
 
     def encoded(self, nodes: Sequence[str], patch: Patch) -> list[Tensor]:
@@ -102,19 +102,19 @@ class Graph:
 
     def skip(self, link: Link, target: str, patch: Patch) -> Tensor:
         """What a link's network adds to."""
-        if not self.layout.anomalies:
+        if not self.setup.anomalies:
             return torch.zeros(patch.shape)
         return self.predict(f"{link.skip}.{target}", patch)
 
     def _load(self, node: str) -> Predictor:
-        if self.live or f"cache.{node}" not in self.parts:
+        if self.live or f"cache.{node}" not in self.artifacts:
             return self._compute(node)
-        cube = self.parts[f"cache.{node}"].cube("cache_prediction")
+        monthly = self.artifacts[f"cache.{node}"].maps("cache_prediction")
         computed = cache(lambda: self._compute(node))
 
         def predict(patch: Patch) -> Tensor:
-            is_cached = all(month in cube.positions for month in patch.months.tolist())
-            return patch.read(cube) if is_cached else computed()(patch)
+            is_cached = all(month in monthly.positions for month in patch.months.tolist())
+            return patch.read(monthly) if is_cached else computed()(patch)
 
         return predict
 
@@ -123,42 +123,42 @@ class Graph:
         if kind == "climatology":
             return lambda patch: torch.zeros(patch.shape)
         if kind == "median":
-            nodes = [edge.name for edge in edges(self.layout.inputs, name)]
+            nodes = [edge.name for edge in edges(self.setup.inputs, name)]
             return lambda patch: median(torch.stack([self.predict(n, patch) for n in nodes], 1))
-        part, output = self.parts[node], self.output(name)
+        artifact, output = self.artifacts[node], self.output(name)
         if kind in ("seasonal", "regression"):
             if not self.live:
-                cube = part.cube("cache_prediction")
-                return lambda patch: patch.read(cube)
-            regression = Regression(part, output, self.regressed_inputs(node)).predict
+                monthly = artifact.maps("cache_prediction")
+                return lambda patch: patch.read(monthly)
+            regression = Regression(artifact, output, self.regressed_inputs(node)).predict
             if kind == "seasonal":
                 return regression
             return lambda patch: pooled(
-                patch, output, regression(patch), self.predict(f"seasonal.{name}", patch), part
+                patch, output, regression(patch), self.predict(f"seasonal.{name}", patch), artifact
             )
-        if "candidates" in part.meta:
-            candidates = part.meta["candidates"]
-            ensemble = load_ensemble(part, part.meta["ensemble"], len(candidates))
+        if "candidates" in artifact.meta:
+            candidates = artifact.meta["candidates"]
+            ensemble = load_ensemble(artifact, artifact.meta["ensemble"], len(candidates))
             return lambda patch: output.decode(
                 patch, ensemble(torch.stack(self.encoded(candidates, patch), 1))
             )
-        return self._link(part, name)
+        return self._link(artifact, name)
 
-    def _link(self, part: Part, target: str) -> Predictor:
-        link = Link(**part.meta["link"])
+    def _link(self, artifact: Artifact, target: str) -> Predictor:
+        link = Link(**artifact.meta["link"])
         output = self.output(target)
         if link.name in self.shut:
             return lambda patch: self.skip(link, target, patch)
         if link.kind == "trees":
-            booster = Booster(part)
+            booster = Booster(artifact)
 
             def respond(patch: Patch) -> Tensor:
                 return booster(self.channels(link, patch), patch.take(output.domain) > 0)
         else:
             network = UNet(
-                part.meta["channels"], len(link.targets), Network(**part.meta["network"])
+                artifact.meta["channels"], len(link.targets), Network(**artifact.meta["network"])
             )
-            devices.load_weights(part, network)
+            devices.load_weights(artifact, network)
             devices.place(network).eval()
 
             def respond(patch: Patch) -> Tensor:
