@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import xarray as xr
-from distributed import Client
 from scipy.ndimage import gaussian_filter
 
 from eo_fill.archive import Archive
+from eo_fill.compute.executor import local_executor
 from eo_fill.config.layers import GridConfig, LayerConfig
-from eo_fill.config.tables import ModelConfig
+from eo_fill.config.presets import STANDARD
 from eo_fill.core.cube import MaskedCube
 from eo_fill.core.metrics import error_sums
 from eo_fill.core.progress import no_progress
@@ -29,9 +29,7 @@ INPUTS = ["high_cloud", "low_cloud", "surface_pressure", "surface_temperature"]
 OUTPUTS = ["air_temperature", "mid_cloud", "ozone"]
 
 
-def report(
-    title: str, sources: dict[str, Path], roles: Roles, scratch: Path, client: Client, later: bool
-) -> None:
+def report(title: str, sources: dict[str, Path], roles: Roles, scratch: Path, later: bool) -> None:
     """Withhold the outputs' last two years; with `later`, train without the inputs' too."""
     layers = {
         name: LayerConfig(role="input" if name in roles.inputs else "output", source=str(source))
@@ -42,8 +40,10 @@ def report(
     tail = archive.months(roles.outputs[0])[-WITHHELD:]
     gapped = MaskedCube(archive, dict.fromkeys(roles.outputs, tail))
     training = MaskedCube(archive, dict.fromkeys(layers, tail)) if later else gapped
-    filler = Filler(train_model(training, roles, ModelConfig(), scratch / "models", client), gapped)
-    area = np.cos(np.deg2rad(archive.lat))[:, None]
+    filler = Filler(
+        train_model(training, roles, STANDARD, scratch / "models", local_executor(None)), gapped
+    )
+    area = archive.grid.areas
     for name in roles.outputs:
         fills = [filler.fill(name, month) for month in tail]
         values, flag, lower, upper = (
@@ -63,18 +63,10 @@ def report(
 
 def main(data: Path, chosen: list[str]) -> None:
     expo = data / "cubes" / "expo.nc"
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Client(
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            set_as_default=False,
-        ) as client,
-    ):
+    with tempfile.TemporaryDirectory() as folder:
         scratch, roles = Path(folder), Roles(inputs=INPUTS, outputs=OUTPUTS)
         if "later" in chosen:
-            report("later", dict.fromkeys(INPUTS + OUTPUTS, expo), roles, scratch, client, True)
+            report("later", dict.fromkeys(INPUTS + OUTPUTS, expo), roles, scratch, True)
         if "noise" in chosen:
             noise = xr.load_dataset(expo)[INPUTS].drop_encoding()
             random = np.random.default_rng(0)
@@ -82,10 +74,10 @@ def main(data: Path, chosen: list[str]) -> None:
                 layer.values = gaussian_filter(random.normal(size=layer.shape), (0, radius, radius))
             noise.to_netcdf(scratch / "noise.nc")
             sources = dict.fromkeys(INPUTS, scratch / "noise.nc") | dict.fromkeys(OUTPUTS, expo)
-            report("noise", sources, roles, scratch, client, False)
+            report("noise", sources, roles, scratch, False)
         if "alone" in chosen:
             roles = Roles(inputs=[], outputs=["sst"])
-            report("alone", {"sst": data / "neo-sst"}, roles, scratch, client, False)
+            report("alone", {"sst": data / "neo-sst"}, roles, scratch, False)
 
 
 if __name__ == "__main__":

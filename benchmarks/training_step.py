@@ -10,6 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from eo_fill.compute.gpu import gpu_allowed
 from eo_fill.config.presets import PAPER
 from eo_fill.model.networks import devices
 from eo_fill.model.networks.learner import Learner, masked_loss
@@ -19,7 +20,7 @@ BATCH = 4, 1, 540, 1080
 ROUNDS = 5
 
 
-@devices.accelerated
+@gpu_allowed()
 def main() -> None:
     device = devices.device()
     seen, wanted, weights = torch.rand(3, *BATCH, device=device)

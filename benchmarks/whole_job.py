@@ -16,11 +16,12 @@ from eo_fill.config.presets import PAPER
 from eo_fill.config.project import load_project
 from eo_fill.core.metrics import error_sums, total
 from eo_fill.core.months import Month, month_range, ordinal
-from eo_fill.core.progress import no_progress
 from eo_fill.model.data.climatology import SeasonalSums
+from eo_fill.model.data.patches import Setup
+from eo_fill.model.topology import AH, E
 from eo_fill.operations.stages import roles_of
 from eo_fill.training.link_training import Budget
-from eo_fill.training.plan import TrainingPlan, setup_of
+from eo_fill.training.plan import TrainingPlan
 from eo_fill.training.splits import plan_split
 from eo_fill.training.step_cache import StepCache
 
@@ -104,28 +105,28 @@ def paper_preset(file: Path, ours: Run) -> None:
     project = load_project(file)
     archive = Archive(project.folder / "archive.zarr")
     roles, one_epoch = roles_of(project, archive), replace(PAPER.schedule, epochs=1)
-    setup, split = setup_of(archive, roles, PAPER), plan_split(archive, roles)
+    setup, split = Setup.of(archive, roles, PAPER.method), plan_split(archive, roles, PAPER)
 
     def steps(months: int) -> int:
         return Budget(one_epoch, setup.shape, setup.size, months).steps_an_epoch
 
     labelled = {name: len(set(archive.months(name)) - split.held_out) for name in roles.outputs}
-    with open_cluster(project.compute, project.state_folder) as cluster:
+    with open_cluster(project.compute, project.state_folder) as executor:
         work = project.folder / "paper"
-        step_cache = StepCache(work, setup, cluster.client, cluster.resources, no_progress)
+        step_cache = StepCache(work, setup, executor)
         plan = TrainingPlan(step_cache, archive, replace(PAPER, schedule=one_epoch), split)
-        artifacts, output, step_seconds = plan.normals(split.held_out), roles.outputs[0], {}
+        artifacts, output, step_seconds = plan.climatologies(split.held_out), roles.outputs[0], {}
         step_cache.wait("Preparing")
         for link in plan.links[output][0], plan.links[output][-2]:
             start = time.perf_counter()
             plan.train(link, artifacts, 1)
             step_cache.wait("Training")
             step_seconds[link.kind] = (time.perf_counter() - start) / steps(labelled[output])
-        workers = len(cluster.client.nthreads())
+        workers = executor.workers
     shutil.rmtree(work)
 
-    edges = len(roles.inputs) * step_seconds["E"]
-    links = edges + (len(roles.outputs) - 1) * step_seconds["E"] + 2 * step_seconds["AH"]
+    edges = len(roles.inputs) * step_seconds[E]
+    links = edges + (len(roles.outputs) - 1) * step_seconds[E] + 2 * step_seconds[AH]
     epochs = PAPER.schedule.epochs / workers
     first = epochs * links * sum(map(steps, labelled.values()))
     taught = len(roles.outputs) * steps(len(setup.months) - len(split.check))

@@ -3,11 +3,16 @@
 import os
 import shutil
 import tempfile
+from collections import Counter
+from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 
+from eo_fill.config.presets import PAPER, PRESETS, STANDARD
 from eo_fill_flows import TELEMETRY_OFF
 from tests import servers
+from tests.operating import direct
 from tests.tiny_project import write_tiny_project
 
 
@@ -57,11 +62,36 @@ def flows(session_flows, prefect_url, dask_cluster):
         yield session_flows
 
 
+def turned_down(preset):
+    """With few rounds in each of the method's fixed loops."""
+    method = preset.method
+    fewer = replace(
+        method,
+        regression=replace(method.regression, tuning_steps=2),
+        trees=replace(method.trees, rounds=10),
+        teacher=replace(method.teacher, steps=10),
+        kriging=replace(method.kriging, tuning_steps=2, tuning_maps=4),
+    )
+    return replace(preset, method=fewer)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_presets():
+    with patch.dict(PRESETS, {name: turned_down(own) for name, own in PRESETS.items()}):
+        yield
+
+
+@pytest.fixture
+def full_presets():
+    """For tests of skill, and those that compare with a command's own process."""
+    with patch.dict(PRESETS, standard=STANDARD, paper=PAPER):
+        yield
+
+
 @pytest.fixture(scope="session")
-def published_template(session_flows, prefect_url, dask_cluster, tmp_path_factory):
+def published_template(quick_presets, tmp_path_factory):
     file = write_tiny_project(tmp_path_factory.mktemp("published"))
-    with servers.configured(prefect_url, dask_cluster.address):
-        session_flows.run(file)
+    direct.run(file)
     return file
 
 
@@ -72,21 +102,32 @@ def published(published_template, tmp_path):
 
 
 @pytest.fixture
-def cluster(dask_cluster, monkeypatch):
-    monkeypatch.setenv("EO_FILL_SCHEDULER", dask_cluster.address)
-
-
-@pytest.fixture
-def no_training(cluster, published_template, monkeypatch):
+def no_training(published_template, monkeypatch):
     """The tiny project's first model stands in for any other, where its skill is no matter."""
     from eo_fill.operations import stages
 
     (manifest,) = published_template.parent.glob("models/*/manifest.json")
 
-    def train(job, settings, record, roles):
-        folder = settings.models_folder / manifest.parent.name
+    def train(job, project, cube, roles):
+        folder = project.models_folder / manifest.parent.name
         if not folder.exists():
             shutil.copytree(manifest.parent, folder)
         return folder.name
 
     monkeypatch.setattr(stages, "train", train)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process takes the tests that need the shared servers, so that they start once."""
+    for item in items:
+        uses_servers = {"prefect_url", "dask_cluster"} & set(item.fixturenames)
+        group = "servers" if uses_servers else item.module.__name__
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_terminal_summary(terminalreporter):
+    for reason, count in Counter(
+        report.longrepr[2] for report in terminalreporter.stats.get("skipped", [])
+    ).items():
+        terminalreporter.write_line(f"{count} not run. {reason}", yellow=True)

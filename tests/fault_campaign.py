@@ -81,23 +81,22 @@ def size_of(folder):
     return sum(path.stat().st_blocks * 512 for path in folder.rglob("*"))
 
 
+def rehearsed(file, arguments, start):
+    shutil.copytree(file.parent, start)
+    before, lines = whole_release(file), finish(arguments, file)
+    growth, after = size_of(file.parent) - size_of(start), whole_release(file)
+    assert tiny.differing_months(before, after)
+    return Step(arguments, start, before, after, lines, growth)
+
+
 def rehearse(scratch):
     file = tiny.write_tiny_project(scratch / "undisturbed")
-    steps = {}
-
-    def record(name, arguments):
-        start, before = shutil.copytree(file.parent, scratch / name), whole_release(file)
-        lines = finish(arguments, file)
-        growth = size_of(file.parent) - size_of(start)
-        steps[name] = Step(arguments, start, before, whole_release(file), lines, growth)
-        assert tiny.differing_months(before, steps[name].after)
-
-    record("first run", ["run"])
+    steps = {"first run": rehearsed(file, ["run"], scratch / "first run")}
     tiny.deliver(file, "rain", "2004-01", "2004-06")
     tiny.deliver(file, "leaf", "2003-09")
-    record("monthly run", ["run"])
+    steps["monthly run"] = rehearsed(file, ["run"], scratch / "monthly run")
     tiny.edit(file, "[model]", "[model]\nseed = 1")
-    record("campaign", ["reprocess", "--version", "2"])
+    steps["campaign"] = rehearsed(file, ["reprocess", "--version", "2"], scratch / "campaign")
     return steps
 
 

@@ -1,25 +1,29 @@
 """Synthetic layers in memory, with a planted signal, for tests of training and filling."""
 
 import hashlib
-from contextlib import contextmanager
 
 import numpy as np
-import torch
-from distributed import Client
 from scipy.ndimage import gaussian_filter
 
+from eo_fill.compute.executor import LocalExecutor
+from eo_fill.config.presets import STANDARD
+from eo_fill.core.grid import from_centres
 from eo_fill.core.months import month_range
+from eo_fill.model.data.patches import Setup
 from eo_fill.model.manifest import Roles
 
 MONTHS = month_range("2001-01", "2006-12")
 SHAPE = (10, 14)
 SEA = np.s_[..., :3, :4]
+GLOBE = Setup(
+    (), (), tuple(np.cos(np.deg2rad(range(-85, 90, 10)))), 36, True, 0, 0, STANDARD.method
+)
 
 
 class MemoryCube:
     def __init__(self, layers):
         rows, columns = next(iter(layers.values())).shape[1:]
-        self.lat, self.lon = np.linspace(10, 28, rows), np.linspace(0, 26, columns)
+        self.grid, _ = from_centres(np.linspace(10, 28, rows), np.linspace(0, 26, columns))
         self.maps = {
             name: {m: v for m, v in zip(MONTHS, cube, strict=True) if np.isfinite(v).any()}
             for name, cube in ((name, cube.astype("f4")) for name, cube in layers.items())
@@ -29,7 +33,7 @@ class MemoryCube:
         return list(self.maps[layer])
 
     def read(self, layer, month):
-        blank = np.full((len(self.lat), len(self.lon)), np.nan, "f4")
+        blank = np.full(self.grid.shape, np.nan, "f4")
         return self.maps[layer].get(month, blank)
 
     def digest(self, layer, month):
@@ -64,10 +68,18 @@ def roles_of(layers):
     return Roles(inputs=sorted(set(layers) - set(outputs)), outputs=outputs)
 
 
-@contextmanager
-def one_worker():
-    torch.set_num_threads(1)
-    options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
-    options |= {"processes": False, "protocol": "tcp", "host": "127.0.0.1"}
-    with Client(set_as_default=False, **options) as client:
-        yield client
+class Counting:
+    """A local executor that notes the work that it has done, and can be interrupted."""
+
+    gpus = 0
+
+    def __init__(self, workers=1, stop_after=None):
+        self.workers, self.stop_after, self.done = workers, stop_after, []
+
+    def run(self, tasks):
+        tasks = list(tasks)
+        for task, result in zip(tasks, LocalExecutor(self.workers).run(tasks), strict=True):
+            self.done.append(task.work)
+            if len(self.done) == self.stop_after:
+                raise KeyboardInterrupt
+            yield result

@@ -35,7 +35,7 @@ class Inventory:
 
 
 class Archive:
-    """A `Record` of what the ledger listed when this was made. Empty before the first ingest."""
+    """A `LayerCube` of what the ledger listed when this was made. Empty before the first ingest."""
 
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).absolute()
@@ -54,15 +54,7 @@ class Archive:
     def grid(self) -> Grid:
         if self._ledger is None:
             raise EoFillError(f"There is no archive at {self.path}. Run `eo-fill ingest` first.")
-        return self._ledger.cells.grid
-
-    @property
-    def lat(self) -> np.ndarray:
-        return self.grid.lat
-
-    @property
-    def lon(self) -> np.ndarray:
-        return self.grid.lon
+        return self._ledger.cells
 
     def months(self, layer: str) -> list[Month]:
         return sorted(self._layer(layer).entries)

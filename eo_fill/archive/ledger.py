@@ -1,15 +1,14 @@
 """The ledger: one JSON file that says what the archive holds. Replacing it is the only commit."""
 
 import json
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from eo_fill.archive.old_ledgers import from_format_1
-from eo_fill.core.errors import EoFillError
+from eo_fill.core.errors import check_format, reading_stored
 from eo_fill.core.files import digest_of
 from eo_fill.core.grid import Grid
 from eo_fill.core.months import Month, span
@@ -125,26 +124,11 @@ def dismissal(month: Month, entry: Entry, settings: dict[str, Any]) -> str:
     return digest_of(month, entry.digest, settings)
 
 
-class StoredGrid(_Stored):
-    lat: list[float]
-    lon: list[float]
-    lat_edges: list[float]
-    lon_edges: list[float]
-
-    @classmethod
-    def of(cls, grid: Grid) -> "StoredGrid":
-        return cls(**{axis: getattr(grid, axis).tolist() for axis in cls.model_fields})
-
-    @cached_property
-    def grid(self) -> Grid:
-        return Grid(*(np.array(getattr(self, axis)) for axis in StoredGrid.model_fields))
-
-
 class Ledger(_Stored):
     format: int
     grid_table: dict[str, Any]
     """The project file's [grid] at the first ingest, with the coverage threshold."""
-    cells: StoredGrid
+    cells: Grid
     layers: dict[str, LayerLedger] = {}
 
     def time_axis(self) -> list[Month]:
@@ -160,26 +144,17 @@ def ledger_path(archive: Path) -> Path:
 
 
 def load_ledger(archive: Path) -> Ledger | None:
-    path = ledger_path(archive)
     try:
-        return _parsed(archive, path.read_bytes())
+        return _parsed(archive, ledger_path(archive).read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (ValueError, KeyError, TypeError) as error:
-        raise EoFillError(
-            f"{path} is damaged. Restore it from a backup, or move {archive} away and ingest again."
-        ) from error
 
 
 @lru_cache(maxsize=8)
 def _parsed(archive: Path, text: bytes) -> Ledger:
     """Cached, because a worker opens the archive again for each of its tasks."""
-    content = json.loads(text)
-    if content["format"] > FORMAT:
-        raise EoFillError(
-            f"{archive} has format {content['format']}, and this eo-fill reads up to {FORMAT}. "
-            "Upgrade eo-fill."
-        )
-    if content["format"] == 1:
-        from_format_1(content)
-    return Ledger.model_validate(content)
+    with reading_stored(ledger_path(archive), f"move {archive} away and ingest again"):
+        content = json.loads(text)
+        if check_format(content["format"], FORMAT, archive) == 1:
+            from_format_1(content)
+        return Ledger.model_validate(content)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from eo_fill.sources.names import format_of
+from eo_fill.sources.file_formats import format_of
 
 _NO2, _MISLABELLED, _TRUE_UNITS = "AURA_NO2_M", "1e9 molecules mm-2", "1e13 molecules cm-2"
 

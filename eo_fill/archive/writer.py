@@ -40,7 +40,7 @@ def writing(path: Path, open_ledger: Callable[[], Ledger]) -> Iterator["Writer"]
 class Writer:
     def __init__(self, path: Path, ledger: Ledger) -> None:
         self.path, self.ledger = path, ledger
-        self.grid = ledger.cells.grid
+        self.grid = ledger.cells
         self.chunks = Chunks(path, self.grid.shape)
         self.min_coverage: float = ledger.grid_table["min_coverage"]
         self._axis = ledger.time_axis()

@@ -52,7 +52,7 @@ def child_process(title: str, module: str, *arguments: str) -> Iterator[Callable
 
 
 def announcer() -> Callable[[Any], None]:
-    """Called first in the companion: keeps standard output for the one announcement."""
+    """Called first in the child: keeps standard output for the one announcement."""
     channel = os.dup(sys.stdout.fileno())
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 

@@ -1,12 +1,10 @@
 """Connecting to the Dask cluster that trains and fills, and checking that it can."""
 
-import importlib
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
@@ -16,40 +14,14 @@ from distributed.scheduler import NoWorkerError
 from distributed.versions import VersionMismatchWarning
 
 from eo_fill.compute.child_process import child_process
+from eo_fill.compute.dask_executor import DaskExecutor
+from eo_fill.compute.gpu import cuda_fault
 from eo_fill.config.tables import ComputeConfig
 from eo_fill.core.errors import EoFillError, TransientError
 
 CONNECT_SECONDS = 10
 WORKER_SECONDS = 10
 SLOT = "eo-fill"
-COMPILED_LIBRARIES = ("torch", "xgboost", "netCDF4", "h5py", "rasterio", "matplotlib")
-
-
-@dataclass(frozen=True)
-class Cluster:
-    client: Client
-    resources: dict[str, float]
-    """What tasks must ask for, so that a worker and its GPU run one task at a time."""
-    notes: list[str]
-
-    def check_libraries(self) -> None:
-        """Training first needs some of them after an hour, and they may lack a system library."""
-        faults = self.client.run(_library_fault) | {"this machine": _library_fault()}
-        for place, fault in faults.items():
-            if fault:
-                raise EoFillError(
-                    f"Nothing was trained, because {fault}, on {place}. Install what it lacks; on "
-                    "macOS, xgboost needs `brew install libomp`."
-                )
-
-
-def _library_fault() -> str | None:
-    for name in COMPILED_LIBRARIES:
-        try:
-            importlib.import_module(name)
-        except Exception as error:  # a missing system library is no ImportError to xgboost
-            return f"{name} cannot be loaded ({' '.join(str(error).split())[:300]})"
-    return None
 
 
 class OneTaskAtATime(WorkerPlugin):
@@ -63,7 +35,9 @@ class OneTaskAtATime(WorkerPlugin):
 
 
 @contextmanager
-def open_cluster(config: ComputeConfig, shared_folder: Path) -> Iterator[Cluster]:
+def open_cluster(
+    config: ComputeConfig, shared_folder: Path, tell: Callable[[str], object] = print
+) -> Iterator[DaskExecutor]:
     """The cluster at the configured address, or a local one. Workers must see `shared_folder`."""
     with ExitStack() as stack:
         if config.scheduler:
@@ -79,8 +53,7 @@ def open_cluster(config: ComputeConfig, shared_folder: Path) -> Iterator[Cluster
             client = stack.enter_context(Client(address, security=security, set_as_default=False))
             resources = {}
         try:
-            gpus, notes = _usable_gpus(client, config)
-            yield Cluster(client, resources | ({"GPU": 1.0} if gpus else {}), notes)
+            yield DaskExecutor(client, resources, _usable_gpus(client, config, tell))
         except KilledWorker as error:
             raise EoFillError(
                 "Several workers died on the same task, most likely for lack of memory. Give each "
@@ -147,32 +120,22 @@ def _check_installations(client: Client, address: str, shared_folder: Path) -> N
             )
 
 
-def _usable_gpus(client: Client, config: ComputeConfig) -> tuple[int, list[str]]:
-    """How many of the workers' GPUs ran a kernel, and what is wrong with the others."""
+def _usable_gpus(client: Client, config: ComputeConfig, tell: Callable[[str], object]) -> int:
+    """How many of the workers' GPUs ran a kernel."""
     workers = client.scheduler_info(n_workers=-1)["workers"]
     declared = [name for name, worker in workers.items() if worker["resources"].get("GPU", 0) >= 1]
-    faults = client.run(_cuda_fault, workers=declared) if declared and config.gpus != 0 else {}
-    notes = [
-        f"The GPU of worker {name} cannot run a kernel, so it works on its CPU: {fault}"
-        for name, fault in faults.items()
-        if fault
-    ]
-    usable = len(faults) - len(notes)
+    faults = client.run(cuda_fault, workers=declared) if declared and config.gpus != 0 else {}
+    for name in filter(faults.get, faults):
+        tell(f"The GPU of worker {name} cannot run a kernel, so it uses its CPU: {faults[name]}")
+    usable = list(faults.values()).count(None)
     if config.gpus and usable < config.gpus:
         remedy = (
             "Start one worker per GPU, each with CUDA_VISIBLE_DEVICES and `--resources GPU=1`"
             if config.scheduler and len(declared) < config.gpus
             else "Check the driver and that torch is a CUDA build"
         )
-        message = (
+        raise EoFillError(
             f"compute.gpus asks for {config.gpus}, but the cluster has {usable} GPUs that "
             f"torch can use. {remedy}, or lower the key."
         )
-        raise EoFillError("\n".join([message, *notes[:1]]))
-    return usable, notes
-
-
-def _cuda_fault() -> str | None:
-    from eo_fill.model.networks.devices import cuda_fault
-
-    return cuda_fault()
+    return usable

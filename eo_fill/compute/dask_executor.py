@@ -1,47 +1,75 @@
-"""Sending tasks to a Dask cluster, and waiting for them for as long as it has workers."""
+"""The executor that sends tasks to a Dask cluster, and waits for as long as that has workers."""
 
 import gc
 import time
 import uuid
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from distributed import Client, Future
+from distributed import Client, Future, Worker
 
+from eo_fill.compute.executor import Task, check_libraries
+from eo_fill.compute.gpu import ACCELERATED, gpu_allowed
 from eo_fill.core.errors import EoFillError
 
 PATIENCE_SECONDS = 180.0
 """How long workers may be away, as when they are restarted, before the run gives up."""
 POLL_SECONDS = 2.0
-
-Resources = Mapping[str, float] | None
-"""What a cluster's tasks may ask for. None sets no bounds on where they run or what they use."""
+_LIBRARIES = ("torch", "xgboost", "netCDF4", "h5py", "rasterio", "matplotlib")
 
 
-def resources_for(work: object, resources: Resources) -> dict[str, float]:
-    """Only accelerated work asks for a GPU, which leaves the rest to all the other workers."""
-    wants_gpu = getattr(work, "is_accelerated", False)
-    return {name: count for name, count in (resources or {}).items() if wants_gpu or name != "GPU"}
+@dataclass(frozen=True)
+class DaskExecutor:
+    client: Client
+    resources: dict[str, float]
+    """What every task asks for, so that a worker runs one at a time."""
+    gpus: int
+
+    @property
+    def workers(self) -> int:
+        return max(len(self.client.nthreads()), 1)
+
+    def check_libraries(self) -> None:
+        self.client.run(_check_worker)
+        check_libraries("this machine", ("torch", "matplotlib"))
+
+    def _on_gpu(self, task: Task) -> bool:
+        return self.gpus > 0 and task.work in ACCELERATED
+
+    def run(self, tasks: Iterable[Task]) -> Generator[Any, None, None]:
+        pending: dict[Task, Future] = {}
+        for task in tasks:
+            pending[task] = self.client.submit(
+                _call,
+                task.call,
+                self._on_gpu(task),
+                *(pending[other] for other in task.after),
+                key=f"{task.work.__name__}-{uuid.uuid4().hex}",
+                resources=self.resources | ({"GPU": 1} if self._on_gpu(task) else {}),
+            )
+        watch = _WorkerWatch(self.client)
+        try:
+            while pending:
+                task = next((one for one in pending if pending[one].done()), next(iter(pending)))
+                try:
+                    result = pending[task].result(POLL_SECONDS)
+                except TimeoutError:
+                    if pending[task].status == "error":
+                        raise
+                    # Dask itself would hold a task for ever that no worker can take.
+                    watch.check(needs_gpu=any(map(self._on_gpu, pending)))
+                else:
+                    del pending[task]
+                    yield result
+        finally:
+            self.client.cancel(list(pending.values()))
 
 
-def submit(
-    client: Client,
-    resources: Resources,
-    work: Callable[..., object],
-    task: Callable[..., object],
-    *arguments: object,
-) -> Future:
-    """Call `task` on a worker. It is, or it wraps, the function `work`."""
-    return client.submit(
-        _run,
-        resources is None or "GPU" in resources,
-        task,
-        *arguments,
-        key=f"{work.__name__}-{uuid.uuid4().hex}",
-        resources=resources_for(work, resources),
-    )
+def _check_worker(dask_worker: Worker) -> None:
+    check_libraries(f"worker {dask_worker.address}", _LIBRARIES)
 
 
 @cache
@@ -51,49 +79,24 @@ def _exempt_libraries() -> None:
     gc.freeze()
 
 
-def _run(may_use_gpu: bool, task: Callable[..., object], *arguments: object) -> object:
-    from eo_fill.model.networks.devices import gpu_allowed
-
+def _call(call: Callable[[], object], on_gpu: bool, *after: object) -> object:
     _exempt_libraries()
     try:
-        with gpu_allowed(may_use_gpu):
-            return task(*arguments)
+        with gpu_allowed(on_gpu):
+            return call()
     finally:
         # Caches of maps refer to their owners, and Python leaves such cycles lying for long.
         gc.collect()
 
 
-def results(
-    client: Client, resources: Resources, futures: Sequence[Future]
-) -> Generator[Any, None, None]:
-    """In any order. Dask itself would hold a task for ever that no worker can take."""
-    pending, watch = list(futures), _WorkerWatch(client, resources)
-    try:
-        while pending:
-            future = next((future for future in pending if future.done()), pending[0])
-            try:
-                result = future.result(POLL_SECONDS)
-            except TimeoutError:
-                if future.status == "error":
-                    raise
-                watch.check()
-            else:
-                pending.remove(future)
-                yield result
-    finally:
-        if pending:
-            client.cancel(futures)
-
-
 class _WorkerWatch:
     """Goes by heartbeats, since a scheduler goes on listing a frozen worker for five minutes."""
 
-    def __init__(self, client: Client, resources: Resources) -> None:
-        self._client, self._needs_gpu = client, "GPU" in (resources or {})
+    def __init__(self, client: Client) -> None:
+        self._client, self._last_heard = client, time.monotonic()
         self._heartbeats: set[tuple[str, float]] = set()
-        self._last_heard = time.monotonic()
 
-    def check(self) -> None:
+    def check(self, needs_gpu: bool) -> None:
         workers = {}
         if scheduler := self._client.scheduler:
             with suppress(OSError):  # which a timeout is too
@@ -102,14 +105,12 @@ class _WorkerWatch:
         heartbeats = {
             (address, worker["last_seen"])
             for address, worker in workers.items()
-            if worker["resources"].get("GPU") or not self._needs_gpu
+            if worker["resources"].get("GPU") or not needs_gpu
         }
         if heartbeats - self._heartbeats:
-            self._heartbeats = heartbeats
-            self._last_heard = time.monotonic()
+            self._heartbeats, self._last_heard = heartbeats, time.monotonic()
         elif time.monotonic() - self._last_heard > PATIENCE_SECONDS:
-            kind = "worker with a GPU" if self._needs_gpu else "worker"
             raise EoFillError(
-                f"The Dask cluster has had no {kind} for {PATIENCE_SECONDS:g} s. Finished work is "
-                "kept: start its workers, and run again to resume."
+                f"The Dask cluster has had no worker{' with a GPU' if needs_gpu else ''} for "
+                f"{PATIENCE_SECONDS:g} s. Finished work is kept: start its workers, and run again."
             )

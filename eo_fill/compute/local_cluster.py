@@ -1,4 +1,4 @@
-"""The Dask cluster of a run that names no scheduler. Runs as a companion process."""
+"""The Dask cluster of a run that names no scheduler. Runs as a child process."""
 
 import multiprocessing
 import os

@@ -2,23 +2,20 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
+from eo_fill.core.grid import Grid
 from eo_fill.core.months import Month
 
 
+@runtime_checkable
 class LayerCube(Protocol):
     """Must pickle cheaply, since it is sent to workers."""
 
     @property
-    def lat(self) -> np.ndarray:
-        """Cell centres in degrees, one for each row of a map."""
-
-    @property
-    def lon(self) -> np.ndarray:
-        """Cell centres in degrees, eastwards, one for each column of a map."""
+    def grid(self) -> Grid: ...
 
     def months(self, layer: str) -> list[Month]:
         """The months in which `layer` has at least one observed cell, in order."""
@@ -32,25 +29,21 @@ class LayerCube(Protocol):
 
 @dataclass(frozen=True)
 class MaskedCube:
-    """A record with some layers' months taken out, to train without them."""
+    """A cube with some layers' months taken out, to train without them."""
 
     whole: LayerCube
     withheld: Mapping[str, Collection[Month]]
 
     @property
-    def lat(self) -> np.ndarray:
-        return self.whole.lat
-
-    @property
-    def lon(self) -> np.ndarray:
-        return self.whole.lon
+    def grid(self) -> Grid:
+        return self.whole.grid
 
     def months(self, layer: str) -> list[Month]:
         return [month for month in self.whole.months(layer) if not self._hides(layer, month)]
 
     def read(self, layer: str, month: Month) -> np.ndarray:
         if self._hides(layer, month):
-            return np.full((len(self.lat), len(self.lon)), np.nan, np.float32)
+            return np.full(self.grid.shape, np.nan, np.float32)
         return self.whole.read(layer, month)
 
     def digest(self, layer: str, month: Month) -> str | None:

@@ -1,6 +1,7 @@
-"""The error that users are meant to read."""
+"""The errors that users are meant to read."""
 
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class EoFillError(Exception):
@@ -11,7 +12,18 @@ class TransientError(EoFillError):
     """A failure that the same work may not meet a little later."""
 
 
-def damaged_model(path: Path) -> EoFillError:
-    return EoFillError(
-        f"{path} is missing or damaged. Restore it, or train a new model with `eo-fill reprocess`."
-    )
+@contextmanager
+def reading_stored(place: object, otherwise: str) -> Iterator[None]:
+    """Around the reading of something that eo-fill wrote itself."""
+    try:
+        yield
+    except (OSError, EOFError, ValueError, KeyError, TypeError) as error:
+        raise EoFillError(f"{place} is missing or damaged. Restore it, or {otherwise}.") from error
+
+
+def check_format(found: int, newest: int, place: object) -> int:
+    if found > newest:
+        raise EoFillError(
+            f"{place} has format {found}, and this eo-fill reads up to {newest}. Upgrade eo-fill."
+        )
+    return found

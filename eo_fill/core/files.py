@@ -15,16 +15,31 @@ NETCDF_LOCK = threading.RLock()
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path` if the block succeeds."""
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a name for a file or folder that takes the place of `path` if the block succeeds.
+
+    A `durable` one is on the disk first, so that a power cut cannot leave a name without content.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield partial
-        flush(partial)
+        for member in members(partial) if durable else ():
+            with member.open("rb+") as file:
+                os.fsync(file.fileno())
+        if path.is_dir():
+            delete_folder(path)
         partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        if partial.is_dir():
+            shutil.rmtree(partial, ignore_errors=True)
+        else:
+            partial.unlink(missing_ok=True)
+
+
+def members(path: Path) -> list[Path]:
+    """The files in a folder, or else just `path`."""
+    return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
 
 
 def update_file(path: Path, content: bytes) -> None:
@@ -36,17 +51,11 @@ def update_file(path: Path, content: bytes) -> None:
 
 def delete_folder(folder: Path) -> None:
     """It is moved aside first, so that a half-deleted one never passes for the whole."""
-    doomed = folder.with_name(".deleted")
+    doomed = folder.with_name(f".deleted-{folder.name}")
     shutil.rmtree(doomed, ignore_errors=True)
     if folder.exists():
         folder.rename(doomed)
         shutil.rmtree(doomed)
-
-
-def flush(path: Path) -> None:
-    """Put a file on the disk, so that a power cut cannot keep its name and lose its content."""
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
 
 
 def digest_of(*parts: object) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ SAME_PLACE = 1e-4
 """Degrees within which two coordinates are one: float32 longitudes are good to 3e-5."""
 
 Bounds = tuple[float, float, float, float]
+_AXES = ("lat", "lon", "lat_edges", "lon_edges")
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,10 @@ class Grid:
         south, north = sorted(self.lat_edges[[0, -1]].tolist())
         return float(self.lon_edges[0]), south, float(self.lon_edges[-1]), north
 
+    @cached_property
+    def areas(self) -> np.ndarray:
+        return cell_areas(bounds_of(self.lat_edges), bounds_of(self.lon_edges))
+
     @property
     def cell_size(self) -> float:
         """The mean cell, in square degrees."""
@@ -76,6 +82,23 @@ class Grid:
         pairs = (np.sort(self.lat), np.sort(other.lat)), (self.lon, other.lon)
         return self.shape == other.shape and all(abs(a - b).max() < SAME_PLACE for a, b in pairs)
 
+    def as_lists(self) -> dict[str, list[float]]:
+        return {axis: getattr(self, axis).tolist() for axis in _AXES}
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> Any:
+        """Stored records hold a grid as its four lists."""
+        from pydantic_core import core_schema as schema
+
+        numbers = schema.typed_dict_field(schema.list_schema(schema.float_schema()))
+        return schema.no_info_wrap_validator_function(
+            lambda given, lists: (
+                given if isinstance(given, Grid) else cls(*map(np.array, lists(given).values()))
+            ),
+            schema.typed_dict_schema(dict.fromkeys(_AXES, numbers)),
+            serialization=schema.plain_serializer_function_ser_schema(cls.as_lists),
+        )
+
     def __str__(self) -> str:
         west, south, east, north = self.bounds
         return f"{len(self.lon)}x{len(self.lat)} over [{west:g}, {south:g}, {east:g}, {north:g}]"
@@ -89,6 +112,17 @@ class Grid:
     @cached_property
     def _key(self) -> tuple[bytes, ...]:
         return tuple(a.tobytes() for a in (self.lat, self.lon, self.lat_edges, self.lon_edges))
+
+
+def bounds_of(edges: np.ndarray) -> np.ndarray:
+    return np.column_stack([edges[:-1], edges[1:]])
+
+
+def cell_areas(lat_bounds: np.ndarray, lon_bounds: np.ndarray) -> np.ndarray:
+    """A map of areas from (n, 2) bounds. A cell of the usual size at the equator has 1."""
+    lat, widths = np.deg2rad(lat_bounds.clip(-90, 90)), np.abs(np.diff(lon_bounds))
+    heights = np.abs(np.diff(np.sin(lat))) / (2 * np.sin(np.median(np.abs(np.diff(lat))) / 2))
+    return np.outer(heights, widths / np.median(widths))
 
 
 def check_size(height: int, width: int) -> None:

@@ -1,11 +1,16 @@
 """Calendar months, written YYYY-MM so that they sort as text."""
 
+import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from itertools import groupby
 
+from eo_fill.core.errors import EoFillError
+
 Month = str
 MAX_SPANS_SHOWN = 6
+
+_MOMENT = re.compile(r"(\d{4})(?:-(0[1-9]|1[0-2])(?:-\d\d(?:[T ].*)?)?)?")
 
 
 def ordinal(month: Month) -> int:
@@ -58,3 +63,19 @@ def as_key(key: str, months: Iterable[Month]) -> str:
     """The project file's line that lists these months, such as skip = ["2017-03..2017-08"]."""
     quoted = (f'"{text}"' for text in consecutive(months, ".."))
     return f"{key} = [{', '.join(quoted)}]"
+
+
+def parse_period(text: str) -> tuple[Month | None, Month | None]:
+    """The ends of FIRST..LAST or FIRST/LAST, or of one year or month. None for an open end."""
+    ends = [end.strip(". ") for end in text.split("/" if "/" in text else "..")]
+    found = [_MOMENT.fullmatch(end) for end in ends]
+    is_misspelt = any(end and not match for end, match in zip(ends, found, strict=True))
+    if is_misspelt or len(ends) > 2 or not text.strip():
+        raise EoFillError(f"{text!r} is no period. Write it as 2017, 2017-03 or 2017-03..2019-12.")
+    first, last = (
+        match and f"{match[1]}-{match[2] or month}"
+        for match, month in ((found[0], "01"), (found[-1], "12"))
+    )
+    if first and last and first > last:
+        raise EoFillError(f"The period {text} ends before it starts. Write the earlier end first.")
+    return first, last

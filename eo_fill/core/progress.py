@@ -21,3 +21,7 @@ class PhaseRunner(Protocol):
 
 def run_directly(name: str, work: Callable[[], Result], *tags: str) -> Result:
     return work()
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" + ("" if number == 1 else "s")

@@ -3,11 +3,11 @@
 import tomllib
 from pathlib import Path
 
-import numpy as np
 import xarray as xr
 
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import NETCDF_LOCK, replacing
+from eo_fill.core.grid import from_centres
 from eo_fill.core.metrics import error_sums
 from eo_fill.product.read.reader import open_layer
 
@@ -45,7 +45,7 @@ def judge(catalog: str, picture: Path) -> list[str]:
 
     sample, outputs = _sample()
     given, withheld = slice(-WITHHELD_MONTHS), slice(-WITHHELD_MONTHS, None)
-    area = np.cos(np.deg2rad(sample.lat.values))[:, None]
+    area = from_centres(sample.lat.values, sample.lon.values)[0].areas
     lines = [
         f"Against the {WITHHELD_MONTHS} withheld months:",
         f"{'layer':18}{'RMSE':>16}{'climatology':>16}{'MSE ratio':>11}{'in 90% interval':>17}",

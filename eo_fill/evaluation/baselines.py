@@ -6,24 +6,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eo_fill.model.artifacts import Artifact
+from eo_fill.model.artifacts import PREDICTIONS, Artifact
 from eo_fill.model.data.arrays import to_half
 from eo_fill.model.data.patches import Patch
 from eo_fill.model.hypergraph import Hypergraph
 from eo_fill.model.regression import trees
 from eo_fill.model.regression.ridge import Ridge
-from eo_fill.training.steps import TREE_CELLS
 
 RIDGE_PENALTY = 20
 CHUNK_CELLS = 512
 
 
-def climatology(artifact: Artifact, graph: Hypergraph, layer: str, months: Sequence[int]) -> None:
-    artifact.allocate_maps("cache_prediction", months, graph.setup.shape)
+def climatology(out: Artifact, graph: Hypergraph, layer: str, months: Sequence[int]) -> None:
+    out.allocate_maps(PREDICTIONS, months, graph.setup.shape)
 
 
 def climatology_with_trend(
-    artifact: Artifact, graph: Hypergraph, layer: str, months: Sequence[int]
+    out: Artifact, graph: Hypergraph, layer: str, months: Sequence[int]
 ) -> None:
     """Each cell's least-squares line, with a level of its own for each calendar month."""
     labelled = np.array(graph.output(layer).months)
@@ -35,18 +34,16 @@ def climatology_with_trend(
         count = torch.tensordot(same_season, seen.float(), 1).clamp(min=1)
         return [torch.tensordot(offsets, seen.float(), 1) / count]
 
-    _per_cell(artifact, graph, layer, months, years, penalty=1e-3)
+    _per_cell(out, graph, layer, months, years, penalty=1e-3)
 
 
-def per_pixel_ridge(
-    artifact: Artifact, graph: Hypergraph, layer: str, months: Sequence[int]
-) -> None:
+def per_pixel_ridge(out: Artifact, graph: Hypergraph, layer: str, months: Sequence[int]) -> None:
     _per_cell(
-        artifact, graph, layer, months, lambda patch: _input_anomalies(graph, patch), RIDGE_PENALTY
+        out, graph, layer, months, lambda patch: _input_anomalies(graph, patch), RIDGE_PENALTY
     )
 
 
-def xgboost(artifact: Artifact, graph: Hypergraph, layer: str, months: Sequence[int]) -> None:
+def xgboost(out: Artifact, graph: Hypergraph, layer: str, months: Sequence[int]) -> None:
     output, setup = graph.output(layer), graph.setup
 
     def channels(patch: Patch) -> Tensor:
@@ -55,13 +52,12 @@ def xgboost(artifact: Artifact, graph: Hypergraph, layer: str, months: Sequence[
 
     batches = [
         (channels(patch), patch.read(output.labels), patch.take(output.importance))
-        for patch in setup.sample(output.months, output.domain, TREE_CELLS)
+        for patch in setup.sample(output.months, output.domain, graph.method.trees.cells)
     ]
-    seen, wanted, weights = map(torch.cat, zip(*batches, strict=True))
-    trees.fit_booster(artifact, trees.TREES, seen, wanted, weights, seed=0)
+    trees.fit_booster(out, batches, graph.method.trees, seed=0)
     booster, maps = (
-        trees.Booster(artifact),
-        artifact.allocate_maps("cache_prediction", months, setup.shape),
+        trees.Booster(out),
+        out.allocate_maps(PREDICTIONS, months, setup.shape),
     )
     for index, month in enumerate(months):
         maps[index] = to_half(booster(channels(setup.whole([month])))[0].numpy())
@@ -74,7 +70,7 @@ def _input_anomalies(graph: Hypergraph, patch: Patch) -> list[Tensor]:
 
 
 def _per_cell(
-    artifact: Artifact,
+    out: Artifact,
     graph: Hypergraph,
     layer: str,
     months: Sequence[int],
@@ -82,9 +78,7 @@ def _per_cell(
     penalty: float,
 ) -> None:
     output = graph.output(layer)
-    maps = artifact.allocate_maps("cache_prediction", months, graph.setup.shape).reshape(
-        len(months), -1
-    )
+    maps = out.allocate_maps(PREDICTIONS, months, graph.setup.shape).reshape(len(months), -1)
     domain = np.flatnonzero(output.domain)
     for start in range(0, len(domain), CHUNK_CELLS):
         cells = domain[start : start + CHUNK_CELLS]

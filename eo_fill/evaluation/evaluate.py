@@ -1,14 +1,14 @@
-"""The Dask graph of an evaluation. Links are keyed by their inputs, so each is trained once."""
+"""The steps of an evaluation. Links are keyed by their inputs, so each is trained once."""
 
 import json
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
-from distributed import Client
 
+from eo_fill.compute.executor import Executor
 from eo_fill.config.presets import PAPER, EnsembleKind, Network
 from eo_fill.config.tables import ModelConfig
 from eo_fill.core.cube import LayerCube, MaskedCube
@@ -21,15 +21,17 @@ from eo_fill.evaluation.measuring import fill_months, measure
 from eo_fill.evaluation.options import Options, Periods, parameter_count, plan_periods
 from eo_fill.evaluation.report import render_report
 from eo_fill.evaluation.results import FORMAT_VERSION, Json, Measured, Method, Scoreboard
-from eo_fill.model.artifacts import Artifact
+from eo_fill.model.artifacts import Artifacts
+from eo_fill.model.data.patches import Setup
 from eo_fill.model.keys import data_digests, model_id
 from eo_fill.model.manifest import Roles
+from eo_fill.model.networks.links import LinkDescription
 from eo_fill.model.networks.unet import UNet
-from eo_fill.model.topology import LINK_KINDS, Link
+from eo_fill.model.topology import AH, EH, LINK_KINDS, MTE, OUTPUT, TEACHER, E, Kind, Link, Node
 from eo_fill.training.iterations import Iteration, iterate
-from eo_fill.training.plan import TrainingPlan, setup_of
+from eo_fill.training.plan import TrainingPlan
 from eo_fill.training.splits import check_trainable, plan_split
-from eo_fill.training.step_cache import Artifacts, Reading, Step, StepCache
+from eo_fill.training.step_cache import KeyedCube, Step, StepCache
 from eo_fill.training.train import build_model
 
 RESULTS_NAME, REPORT_NAME = "results.json", "report.html"
@@ -41,8 +43,7 @@ def evaluate(
     config: ModelConfig,
     options: Options,
     folder: Path,
-    client: Client,
-    resources: Mapping[str, float] | None = None,
+    executor: Executor,
     progress: Progress = no_progress,
     phase: PhaseRunner = run_directly,
 ) -> Json:
@@ -56,17 +57,16 @@ def evaluate(
     withheld = {name: set(cube.months(name)) - set(periods.labelled) for name in roles.outputs}
     visible = MaskedCube(cube, withheld)
     config = config.model_copy(update={"iterations": options.iterations or config.iterations})
-    check_trainable(visible, roles, config)
     settings = config.settings()
+    check_trainable(visible, roles, settings)
 
     work = folder / ".work" / digest_of(data_digests(cube, roles))
     for other in set(work.parent.glob("*")) - {work}:
         shutil.rmtree(other)
-    setup = setup_of(cube, roles, settings)
-    step_cache = StepCache(work, setup, client, resources, progress, phase)
+    step_cache = StepCache(work, Setup.of(cube, roles, settings.method), executor, progress, phase)
     with_input = {month for name in roles.inputs for month in cube.months(name)}
     unseen = with_input - {*periods.labelled, *periods.unlabelled}
-    plan = TrainingPlan(step_cache, visible, settings, plan_split(visible, roles), unseen)
+    plan = TrainingPlan(step_cache, visible, settings, plan_split(visible, roles, settings), unseen)
     results = {
         "format_version": FORMAT_VERSION,
         "preset": config.preset,
@@ -74,7 +74,7 @@ def evaluate(
         "inputs": roles.inputs,
         "outputs": roles.outputs,
         "periods": asdict(periods),
-        **Evaluation(plan, cube, periods).run(options, roles, config),
+        **Evaluation(plan, cube, periods).run(options, roles),
     }
     texts = {RESULTS_NAME: json.dumps(results, indent=1), REPORT_NAME: render_report(results)}
     for name, text in texts.items():
@@ -91,12 +91,12 @@ class Evaluation:
         self.step_cache, self.outputs = plan.step_cache, plan.outputs
         self.test = [ordinal(month) for month in periods.test]
         self.withheld = [*self.test, *map(ordinal, periods.unlabelled)]
-        self.reference = plan.normals(())
+        self.reference = plan.climatologies(())
 
-    def run(self, options: Options, roles: Roles, config: ModelConfig) -> Json:
+    def run(self, options: Options, roles: Roles) -> Json:
         baselines = {name: self._predicted_by(step) for name, step in BASELINES.items()}
         first = next(iterate(self.plan))
-        best_edges = self._best(first, ("E",))
+        best_edges = self._best(first, (E,))
         board = Scoreboard(best_edges, baselines, self.test)
         links = {
             name: self._measure(
@@ -108,10 +108,12 @@ class Evaluation:
         }
         results: Json = {
             "best_edge": self._score(board, best_edges),
-            "best_link": self._score(board, self._best(first, ("E", "AH"))),
+            "best_link": self._score(board, self._best(first, (E, AH))),
             "teacher": self._score(board, self._teachers(first.artifacts)),
             "baselines": {name: board.method(method) for name, method in baselines.items()},
-            "links": {own.node: board.layer(name, own) for name in links for own in links[name]},
+            "links": {
+                str(own.node): board.layer(name, own) for name in links for own in links[name]
+            },
             "drift": {"teacher": None, "l2": {"1": board.drift(best_edges, self.withheld)}},
         }
         if "ensembles" in options.only:
@@ -129,7 +131,7 @@ class Evaluation:
                 if kind == followed:
                     results["drift"] = {"teacher": kind, "l2": drift}
         if "published" in options.only:
-            results["published"] = self._score(board, self._published(roles, config))
+            results["published"] = self._score(board, self._published(roles))
         return results
 
     def _score(self, board: Scoreboard, method: Method) -> Json:
@@ -137,34 +139,35 @@ class Evaluation:
         return board.method(method)
 
     def _measure(
-        self, needs: Artifacts, layer: str, nodes: Sequence[str], months: Sequence[int] = ()
+        self, needs: Artifacts, layer: str, nodes: Sequence[Node], months: Sequence[int] = ()
     ) -> list[Measured]:
-        folder = self.step_cache.submit(
+        measured = self.step_cache.submit(
             measure,
-            needs | {"reference": self.reference[f"output.{layer}"]},
-            truth=Reading(self.truth),
+            needs,
+            climatology=self.reference[Node(OUTPUT, layer)],
+            truth=KeyedCube(self.truth),
             nodes=list(nodes),
             months=list(months or self.test),
         )
-        return [Measured(folder, node) for node in nodes]
+        return [Measured(measured, node) for node in nodes]
 
     def _predicted_by(self, step: Step, **arguments: object) -> Method:
         method = {}
         for name in self.outputs:
-            node = f"{step.__name__}.{name}"
+            node = Node(Kind(step.__name__), name)
             maps = self.step_cache.submit(
                 step, self.reference, layer=name, months=self.test, **arguments
             )
-            (method[name],) = self._measure(self.reference | {f"cache.{node}": maps}, name, [node])
+            (method[name],) = self._measure(self.reference | {node.cache: maps}, name, [node])
         return method
 
-    def _best(self, iteration: Iteration, kinds: Sequence[str]) -> Method:
+    def _best(self, iteration: Iteration, kinds: Sequence[Kind]) -> Method:
         """Each output's best link of these kinds, as chosen on the labelled check months."""
         method = {}
         for name, students in iteration.students.items():
             best = next(student for student in students if student.link.kind in kinds)
             needs = self.plan.dependencies_of_links(
-                [best.link], iteration.artifacts | {best.link.name: best.folder}
+                [best.link], iteration.artifacts | {best.link.name: best.artifact}
             )
             (method[name],) = self._measure(needs, name, [best.link.name], self.withheld)
         return method
@@ -172,7 +175,7 @@ class Evaluation:
     def _teachers(self, artifacts: Artifacts) -> Method:
         return {
             name: self._measure(
-                self.plan.dependencies_of_layer(name, artifacts), name, [f"teacher.{name}"]
+                self.plan.dependencies_of_layer(name, artifacts), name, [Node(TEACHER, name)]
             )[0]
             for name in self.outputs
         }
@@ -180,13 +183,13 @@ class Evaluation:
     def _ensembles(
         self, board: Scoreboard, first: Iteration, kinds: Sequence[EnsembleKind]
     ) -> Json:
-        def fitted(kind: EnsembleKind, pool: Sequence[str] | None) -> Method:
+        def fitted(kind: EnsembleKind, pool: Sequence[Kind] | None) -> Method:
             return self._teachers(
                 first.artifacts | self.plan.teachers(first.artifacts, kind=kind, pool=pool)
             )
 
         methods = {
-            kind: [fitted(kind, pool) for pool in (None, ("E", "EH"), LINK_KINDS)] for kind in kinds
+            kind: [fitted(kind, pool) for pool in (None, (E, EH), LINK_KINDS)] for kind in kinds
         }
         self.step_cache.wait("Fitting ensembles")
         return {
@@ -199,12 +202,11 @@ class Evaluation:
         chain, drift, artifacts = [], {}, None
         for iteration in iterate(self.plan, kind):
             methods = {
-                "edge": self._best(iteration, ("E",)),
-                "link": self._best(iteration, ("E", "AH")),
+                "edge": self._best(iteration, (E,)),
+                "link": self._best(iteration, (E, AH)),
             }
-            if (
-                iteration.artifacts is not artifacts
-            ):  # the last iteration trains students, and no teacher
+            # The last iteration trains students, and no teacher.
+            if iteration.artifacts is not artifacts:
                 artifacts = iteration.artifacts
                 methods["teacher"] = self._teachers(artifacts)
             scores = {name: self._score(board, method) for name, method in methods.items()}
@@ -215,30 +217,34 @@ class Evaluation:
     def _mte(self, board: Scoreboard, artifacts: Artifacts, size: str) -> Json:
         """One U-Net from all inputs to all outputs, then again with its own pseudolabels."""
         plan = self.plan
-        link = Link("MTE", tuple(self.outputs), tuple(plan.inputs))
+        link = Link(Node(MTE, ""), tuple(self.outputs), tuple(plan.inputs))
         network = network_of_size(parameter_count(size), len(link.inputs), len(link.targets))
         results: Json = {}
         pseudolabels = None
         for number, stage in enumerate(("supervised", "semi_supervised"), start=1):
-            (folder,) = plan.train(link, artifacts, number, pseudolabels, network=network).values()
+            trained = plan.train(link, artifacts, number, pseudolabels, network=network)
             needs = plan.needs_of(link, artifacts) | {
-                f"MTE.{name}": folder for name in self.outputs
+                Node(MTE, name): trained for name in self.outputs
             }
-            method = {name: self._measure(needs, name, [f"MTE.{name}"])[0] for name in self.outputs}
+            method = {
+                name: self._measure(needs, name, [Node(MTE, name)])[0] for name in self.outputs
+            }
             if pseudolabels is None:
-                pseudolabels = plan.pseudolabels(needs, plan.split.held_out, by="MTE")
+                pseudolabels = plan.pseudolabels(needs, plan.split.held_out, by=MTE)
             self.step_cache.wait(f"Training MTE-{size}")
             results[stage] = board.method(method)
-        weights = _parameters(network, Artifact(folder).meta["channels"], len(link.targets))
+        weights = _parameters(
+            network, trained.description(LinkDescription).channels, len(link.targets)
+        )
         return {"parameters": weights, **results}
 
-    def _published(self, roles: Roles, config: ModelConfig) -> Method:
+    def _published(self, roles: Roles) -> Method:
         plan = self.as_published
-        name = digest_of(model_id(plan.cube, roles, config), sorted(plan.unseen))
+        name = digest_of(model_id(plan.cube, roles, plan.settings), sorted(plan.unseen))
         model = self.step_cache.folder / f"model-{name}"
         if not model.exists():
             build_model(plan, roles, model)
-        return self._predicted_by(fill_months, cube=Reading(plan.cube), model=str(model))
+        return self._predicted_by(fill_months, cube=KeyedCube(plan.cube), model=str(model))
 
 
 def _parameters(network: Network, channels: int, outputs: int) -> int:

@@ -6,20 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
+from eo_fill.compute.gpu import accelerated
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.metrics import error_sums, temporal_variance
 from eo_fill.core.months import from_ordinal
-from eo_fill.model.artifacts import Artifact
+from eo_fill.evaluation.results import MeasuredMonths
+from eo_fill.model.artifacts import PREDICTIONS, Artifact
 from eo_fill.model.data.arrays import to_half
 from eo_fill.model.data.scaled_layers import OutputLayer
 from eo_fill.model.fill.filler import Filler
 from eo_fill.model.hypergraph import Hypergraph
-from eo_fill.model.networks.devices import accelerated
-from eo_fill.model.topology import output_of
+from eo_fill.model.topology import Node
 
 
 def fill_months(
-    artifact: Artifact,
+    out: Artifact,
     graph: Hypergraph,
     cube: LayerCube,
     model: str,
@@ -28,31 +29,32 @@ def fill_months(
 ) -> None:
     """What the finished model in the folder `model` would publish."""
     filler, output = Filler(Path(model), cube), graph.output(layer)
-    maps = artifact.allocate_maps("cache_prediction", months, graph.setup.shape)
+    maps = out.allocate_maps(PREDICTIONS, months, graph.setup.shape)
     for index, month in enumerate(months):
         maps[index] = to_half(output.scaled(month, filler.fill(layer, from_ordinal(month)).values))
 
 
 @accelerated
 def measure(
-    artifact: Artifact,
+    out: Artifact,
     graph: Hypergraph,
     truth: LayerCube,
-    nodes: Sequence[str],
-    months: Sequence[int],
+    climatology: Artifact,
+    nodes: list[Node],
+    months: list[int],
 ) -> None:
     """Per node and month: area-weighted sums, the paper's unweighted ones, and its variance.
 
-    The paper's figures are for values scaled to [0, 1]. Anomalies are from the part named
-    "reference", the climatology of every labelled month, which also stands in where a node has
+    The paper's figures are for values scaled to [0, 1]. Anomalies are from
+    `climatology`, that of every labelled month, which also stands in where a node has
     no prediction because it never trained on that cell.
     """
-    layer, setup = output_of(nodes[0]), graph.setup
-    output, reference = graph.output(layer), OutputLayer(setup, graph.artifacts["reference"])
-    extent = reference.artifact.meta["highest"] - reference.artifact.meta["lowest"] or 1
+    layer, setup = nodes[0].layer, graph.setup
+    output, reference = graph.output(layer), OutputLayer(setup, climatology)
+    extent = reference.summary.extent
     weighted, plain = np.zeros((2, len(nodes), len(months), 5))
     variance = np.full((len(nodes), len(months)), np.nan)
-    recent: dict[str, dict[int, np.ndarray]] = {node: {} for node in nodes}
+    recent: dict[Node, dict[int, np.ndarray]] = {node: {} for node in nodes}
     for step, month in enumerate(months):
         observed, usual = truth.read(layer, from_ordinal(month)), reference.mean[month % 12]
         (patch,) = setup.whole_maps([month])
@@ -68,5 +70,5 @@ def measure(
                 variance[index, step - 1] = temporal_variance(
                     list(window.values()), np.ones(setup.shape)
                 )
-    artifact.save(weighted=weighted, plain=plain, variance=variance)
-    artifact.describe(nodes=list(nodes), months=list(months))
+    out.save(weighted=weighted, plain=plain, variance=variance)
+    out.describe(MeasuredMonths(nodes, months))

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 from eo_fill.config.presets import EnsembleKind
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.errors import EoFillError
-from eo_fill.core.months import Month, shift, span
+from eo_fill.core.months import Month, parse_period, shift, span
 from eo_fill.model.manifest import Roles
 from eo_fill.training.splits import FEWEST_LABELLED
 
@@ -21,7 +21,7 @@ FEWEST_TEST = 3
 
 class Options(BaseModel, extra="forbid", frozen=True):
     split: str | None = None
-    """Counts of labelled, test and unlabelled months, or the first test and unlabelled months."""
+    """Counts of labelled, test and unlabelled months, or the test months as FIRST..LAST."""
     only: tuple[Comparison, ...] = get_args(Comparison)
     ensembles: tuple[EnsembleKind, ...] = get_args(EnsembleKind)
     teachers: tuple[EnsembleKind, ...] = ("S-Mean", "S-LR_FW", "S-NN_DW")
@@ -70,7 +70,7 @@ class Periods:
 
 
 def plan_periods(cube: LayerCube, roles: Roles, split: str | None) -> Periods:
-    months = {layer: cube.months(layer) for layer in [*roles.inputs, *roles.outputs]}
+    months = {layer: cube.months(layer) for layer in roles.layers}
     calendar = span(month for own in months.values() for month in own)
     text = (split or "").strip()
     first, last = calendar[0], calendar[-1]
@@ -86,12 +86,13 @@ def plan_periods(cube: LayerCube, roles: Roles, split: str | None) -> Periods:
                 f"--split {text} runs from {first}, when every layer has begun, to {last}, but "
                 f"the record ends in {calendar[-1]}. Give smaller counts."
             )
-    elif dates := re.fullmatch(r"(\d{4}-(?:0[1-9]|1[0-2]))[,/\s]+(\d{4}-(?:0[1-9]|1[0-2]))", text):
-        test, unlabelled = dates[1], dates[2]
+    elif dates := re.fullmatch(r"(\d{4}-\d\d)(\.\.|[,/\s]+)(\d{4}-\d\d)", text):
+        test, end = map(str, parse_period(f"{dates[1]}..{dates[3]}"))
+        unlabelled = shift(end, dates[2] == "..")  # a comma names the month after the last
     else:
         raise EoFillError(
-            f"--split cannot be {text}. Give three month counts, as in 119,30,62, or the first "
-            "test and first unlabelled months, as in 2014-09,2017-03."
+            f"--split cannot be {text}. Give three month counts, as in 119,30,62, or the test "
+            "months, as in 2014-09..2017-02."
         )
     periods = Periods(
         labelled=[month for month in calendar if first <= month < test],

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,22 +9,29 @@ import numpy as np
 from eo_fill.core.metrics import ErrorSums, arpi, rpi, skill_interval, total
 from eo_fill.core.months import from_ordinal
 from eo_fill.model.artifacts import Artifact
+from eo_fill.model.topology import Node
 
 FORMAT_VERSION = 1
 Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Measured:
-    """One node's measurements, which are in `folder` once that work has finished."""
+class MeasuredMonths:
+    nodes: list[Node]
+    months: list[int]
 
-    folder: Path
-    node: str
+
+@dataclass(frozen=True)
+class Measured:
+    """One node's measurements, which are in `artifact` once that work has finished."""
+
+    artifact: Artifact
+    node: Node
 
     def _rows(self, name: str) -> dict[int, Any]:
-        artifact = Artifact(self.folder)
-        rows = artifact[name][artifact.meta["nodes"].index(self.node)].tolist()
-        return dict(zip(artifact.meta["months"], rows, strict=True))
+        described = self.artifact.description(MeasuredMonths)
+        rows = self.artifact[name][described.nodes.index(self.node)].tolist()
+        return dict(zip(described.months, rows, strict=True))
 
     def sums(self, name: str, months: Collection[int]) -> dict[int, ErrorSums]:
         return {m: ErrorSums(*row) for m, row in self._rows(name).items() if m in months and row[0]}
@@ -57,7 +63,7 @@ class Scoreboard:
             value, low, high = skill_interval(errors, [month.squared_error for month in theirs])
             skill[name] = {"skill": value, "low": low, "high": high}
         return {
-            "node": measured.node,
+            "node": str(measured.node),
             "l2": self.l2(measured),
             "rpi": rpi(self.l2(self.best_edges[layer]), self.l2(measured)),
             "temporal_variance": measured.variance(self.test),

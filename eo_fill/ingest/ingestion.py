@@ -17,7 +17,8 @@ from eo_fill.ingest.layer_update import LayerUpdate
 from eo_fill.ingest.recall import OtherArchive, on_same_grid, recall
 from eo_fill.ingest.source_update import update
 from eo_fill.ingest.target_grid import open_ledger
-from eo_fill.sources.layer_source import LayerSource, Session
+from eo_fill.sources.layer_source import LayerSource
+from eo_fill.sources.protocol import Session
 
 _CAUSES_SHOWN = 3
 

@@ -28,7 +28,7 @@ def on_same_grid(writer: Writer, paths: Iterable[Path]) -> list[OtherArchive]:
         OtherArchive(ledger, Chunks(path, writer.grid.shape), min(ledger.time_axis(), default=None))
         for path, ledger in ledgers.items()
         if ledger
-        and ledger.cells.model_dump() == writer.ledger.cells.model_dump()
+        and ledger.cells == writer.grid
         and ledger.grid_table["min_coverage"] == writer.min_coverage
     ]
 

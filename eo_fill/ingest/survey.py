@@ -12,10 +12,11 @@ from eo_fill.config.layers import SourceConfig
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import Month
 from eo_fill.sources.decode import decode, reading
+from eo_fill.sources.file_formats import format_of
 from eo_fill.sources.formats import netcdf
 from eo_fill.sources.formats.raw import ReadRequest
-from eo_fill.sources.names import format_of, neo_name, without_dates
-from eo_fill.sources.protocol import ListedFile
+from eo_fill.sources.names import neo_name, without_dates
+from eo_fill.sources.protocol import ListedFile, Session
 from eo_fill.sources.providers import neo_layers
 from eo_fill.sources.selection import SourceFile, select
 from eo_fill.sources.transports.local import LocalSource
@@ -43,7 +44,7 @@ class Survey:
 def survey(source: str, base: Path, neo_only: bool = False) -> Survey:
     """What is under `source`, a file or folder relative to `base`."""
     try:
-        files = LocalSource(source, base).files()
+        files = LocalSource(SourceConfig(source=source), Session(base)).files()
     except EoFillError as error:
         raise EoFillError(
             f"{base / source} cannot be read. Give a folder of data files."

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from eo_fill.archive.ledger import FOLDER, FORMAT, Ledger, StoredGrid, load_ledger
+from eo_fill.archive.ledger import FOLDER, FORMAT, Ledger, load_ledger
 from eo_fill.config.layers import GridConfig, dimensions
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.grid import Grid, check_size
@@ -23,11 +23,11 @@ def open_ledger(path: Path, config: GridConfig, feeds: Sequence[LayerSource]) ->
         raise EoFillError(f"{path} exists, but is not eo-fill's archive. Move it elsewhere.")
     grid = _sized(config) or _default(config, feeds)
     table = config.model_dump(mode="json")
-    return Ledger(format=FORMAT, grid_table=table, cells=StoredGrid.of(grid))
+    return Ledger(format=FORMAT, grid_table=table, cells=grid)
 
 
 def _check_unchanged(path: Path, ledger: Ledger, config: GridConfig) -> None:
-    old, grid = GridConfig(**ledger.grid_table), ledger.cells.grid
+    old, grid = GridConfig(**ledger.grid_table), ledger.cells
     if config == old:
         return
     # Writing out the size that the archive already has changes nothing.

@@ -2,44 +2,33 @@
 
 from dataclasses import asdict
 
-from eo_fill.config.tables import ModelConfig
+from eo_fill.config.presets import Settings
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.files import digest_of
 from eo_fill.core.months import Month, month_range, shift
 from eo_fill.model.manifest import FORMAT_VERSION, Manifest, Roles
 
-MEMORY = 6
-"""A link sees its inputs from this many months before to one month after."""
-REACH = 3
-"""Residuals are carried this many months into a gap."""
-
 
 def data_digests(cube: LayerCube, roles: Roles) -> dict[str, dict[Month, str]]:
     return {
         layer: {month: str(cube.digest(layer, month)) for month in cube.months(layer)}
-        for layer in [*roles.inputs, *roles.outputs]
+        for layer in roles.layers
     }
 
 
-def model_id(cube: LayerCube, roles: Roles, config: ModelConfig) -> str:
-    return digest_of(
-        FORMAT_VERSION,
-        asdict(config.settings()),
-        roles.model_dump(),
-        cube.lat.tolist(),
-        cube.lon.tolist(),
-        data_digests(cube, roles),
-    )
+def model_id(cube: LayerCube, roles: Roles, settings: Settings) -> str:
+    described = asdict(settings), roles.model_dump(), cube.grid.as_lists()
+    return digest_of(FORMAT_VERSION, *described, data_digests(cube, roles))
 
 
-def months_in_sight(month: Month, longest_gap: int, last_trained: Month) -> list[Month]:
+def months_in_sight(month: Month, longest_gap: int, reach: int, last_trained: Month) -> list[Month]:
     """The months whose observations of a layer bear on its fill for `month`.
 
-    Months that arrive after training count only within REACH, so that each new one refreshes a
+    Months that arrive after training count only within `reach`, so that each new one refreshes a
     few items and not years of them.
     """
-    distance = max(longest_gap, REACH)
-    last = min(shift(month, distance), max(shift(month, REACH), last_trained))
+    distance = max(longest_gap, reach)
+    last = min(shift(month, distance), max(shift(month, reach), last_trained))
     return month_range(shift(month, -distance), last)
 
 
@@ -49,8 +38,9 @@ def last_observed(cube: LayerCube, layer: str, month: Month) -> Month | None:
 
 def fill_key(manifest: Manifest, cube: LayerCube, layer: str, month: Month) -> str:
     longest_gap = manifest.layers[layer].validation.longest_gap
-    own_months = months_in_sight(month, longest_gap, manifest.last_month)
-    input_months = month_range(shift(month, -REACH - MEMORY), shift(month, REACH + 1))
+    reach, memory = manifest.settings.method.kriging.reach, manifest.settings.method.inputs.memory
+    own_months = months_in_sight(month, longest_gap, reach, manifest.last_month)
+    input_months = month_range(shift(month, -reach - memory), shift(month, reach + 1))
     return digest_of(
         manifest.id,
         layer,

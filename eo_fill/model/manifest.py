@@ -2,15 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 from pydantic import BaseModel
 
-from eo_fill.core.errors import EoFillError, damaged_model
+from eo_fill.config.presets import Settings
+from eo_fill.core.errors import check_format
 from eo_fill.core.months import Month
+from eo_fill.model.artifacts import Artifact, reading_model
+from eo_fill.model.old_models import Format1Artifact, settings_from_format_1
+from eo_fill.model.topology import Node
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_NAME = "manifest.json"
 
 
@@ -21,6 +23,10 @@ class Roles(BaseModel):
     outputs: list[str]
     valid_ranges: dict[str, tuple[float | None, float | None]] = {}
     """Physical bounds, where they are known."""
+
+    @property
+    def layers(self) -> list[str]:
+        return [*self.inputs, *self.outputs]
 
 
 class AgeError(BaseModel):
@@ -76,9 +82,9 @@ class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     id: str
     """A digest of the settings and the data; also the name of the model's folder."""
-    settings: dict[str, Any]
+    settings: Settings
+    iterations_run: int | None = None
     roles: Roles
-    shape: tuple[int, int]
     last_month: Month
     """The last month of any layer when the model was trained."""
     data: dict[str, dict[Month, str]]
@@ -87,25 +93,14 @@ class Manifest(BaseModel):
 
     @classmethod
     def load(cls, folder: Path) -> "Manifest":
-        path = folder / MANIFEST_NAME
-        try:
+        with reading_model(path := folder / MANIFEST_NAME):
             content = json.loads(path.read_bytes())
-            if content["format_version"] > FORMAT_VERSION:
-                raise EoFillError(f"{path} was written by a newer eo-fill. Upgrade to use it.")
+            if check_format(content["format_version"], FORMAT_VERSION, path) == 1:
+                content["settings"] = settings_from_format_1(content["settings"])
             return cls.model_validate(content)
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise damaged_model(path) from error
 
-
-def validation_folder(model: Path, layer: str) -> Path:
-    return model / f"validation.{layer}"
-
-
-def load_skill_map(folder: Path, layer: str) -> np.ndarray:
-    """Validation mean squared error over climatology's, per cell; NaN where not validated."""
-    return np.load(validation_folder(folder, layer) / "skill.npy")
-
-
-def load_validation_errors(folder: Path, layer: str) -> np.ndarray:
-    """(month, lat, lon) errors over the interval's half-width, thinned to at most 180 columns."""
-    return np.load(validation_folder(folder, layer) / "errors.npy")
+    def artifact(self, model: Path, node: Node | None = None) -> Artifact:
+        """A node's, or else the one that describes the model's setup."""
+        folder = model / str(node or "")
+        is_old = self.format_version == 1
+        return Format1Artifact(folder, model, self.settings.method) if is_old else Artifact(folder)

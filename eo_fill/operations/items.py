@@ -158,10 +158,10 @@ def fill_items(
         label, done = "Filling", 0
         job.progress(label, done, len(plan.orders))
         journal = journal_folder(job.project, version.name)
-        memo = job.project.state_folder / "memo"
+        cache_folder = job.project.state_folder / "memo"
         calls = [
-            (models / batch[0].spec.model_id, archive, job.store, batch, journal, memo)
-            for batch in _batches(plan.orders, max(len(job.cluster().client.nthreads()), 1))
+            (models / batch[0].spec.model_id, archive, job.store, batch, journal, cache_folder)
+            for batch in plan_batches(plan.orders, job.executor().workers)
         ]
         for made in job.compute(_fill_batch, calls):
             for layer, item in made:
@@ -179,7 +179,7 @@ def fill_items(
     }
 
 
-def _batches(orders: list[Order], workers: int) -> Iterator[list[Order]]:
+def plan_batches(orders: list[Order], workers: int) -> Iterator[list[Order]]:
     """Runs of months for one model, cut so that every worker gets one."""
     ordered = sorted(orders, key=lambda order: (order.spec.model_id, order.month))
     for _, of_model in groupby(ordered, key=lambda order: order.spec.model_id):
@@ -210,14 +210,14 @@ def _fill_batch(
     store: Store,
     orders: list[Order],
     journal: Path,
-    memo: Path,
+    cache_folder: Path,
 ) -> list[tuple[str, Item]]:
     import dask
 
     from eo_fill.model.fill.filler import Filler
     from eo_fill.product.write.assets import write_item
 
-    filler, made = Filler(model_folder, archive, memo), []
+    filler, made = Filler(model_folder, archive, cache_folder), []
     # On a worker, xarray would otherwise ask the scheduler for a lock at every NetCDF call.
     with dask.config.set(scheduler="synchronous"):
         for order in orders:

@@ -5,18 +5,16 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
+from eo_fill.compute.executor import Executor, Task
 from eo_fill.config.project import Project
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.progress import PhaseRunner, Progress, no_progress, run_directly
 from eo_fill.operations.summary import Summary
 from eo_fill.product.read.store import Store
-
-if TYPE_CHECKING:
-    from eo_fill.compute.cluster import Cluster
 
 SCHEDULER_VARIABLE = "EO_FILL_SCHEDULER"
 NEARLY_FULL_BYTES = 50_000_000
@@ -27,7 +25,10 @@ Result = TypeVar("Result")
 class Job:
     """Use it in a `with` block, which stops the cluster and explains a full disk."""
 
-    def __init__(self, project: Project, progress: Progress = no_progress) -> None:
+    def __init__(
+        self, project: Project, progress: Progress = no_progress, executor: Executor | None = None
+    ) -> None:
+        """Without an `executor`, it uses the project's Dask cluster."""
         self.project = project
         self.progress = progress
         self.tell: Callable[[str], object] = logging.getLogger("eo_fill").info
@@ -37,7 +38,7 @@ class Job:
         self.store = Store(project.product_location)
         scheduler = os.environ.get(SCHEDULER_VARIABLE) or project.compute.scheduler
         self._compute = project.compute.model_copy(update={"scheduler": scheduler})
-        self._cluster: Cluster | None = None
+        self._given = self._executor = executor
         self._cleanup = ExitStack()
         project.state_folder.mkdir(exist_ok=True)
 
@@ -49,7 +50,7 @@ class Job:
 
     def _stop_cluster(self, error: BaseException | None) -> None:
         """Raises a clearer error than the one given, if there is one."""
-        self._cluster = None
+        self._executor = self._given
         # HDF5 and memory maps each report a full disk in words of their own.
         if isinstance(error, Exception) and not isinstance(error, EoFillError):
             free = shutil.disk_usage(self.project.folder).free
@@ -87,31 +88,25 @@ class Job:
 
         return self.phase(label, shown)
 
-    def cluster(self) -> "Cluster":
+    def executor(self) -> Executor:
         """Started on first use, so that a run with nothing to compute never imports Dask."""
-        if self._cluster is None:
+        if self._executor is None:
             from eo_fill.compute.cluster import open_cluster
 
-            opening = open_cluster(self._compute, self.project.state_folder)
-            self._cluster = self._cleanup.enter_context(opening)
-            for note in self._cluster.notes:
-                self.tell(note)
-        return self._cluster
+            opening = open_cluster(self._compute, self.project.state_folder, self.tell)
+            self._executor = self._cleanup.enter_context(opening)
+        return self._executor
 
     def check_cluster(self) -> None:
         """Before a long ingest, find out whether the cluster asked for can do what follows."""
         if self._compute.scheduler or self._compute.gpus:
-            self.cluster()
+            self.executor()
 
     def compute(
         self, function: Callable[..., Result], calls: Iterable[tuple[Any, ...]]
     ) -> Iterator[Result]:
-        """Run `function` on the cluster once for each tuple of arguments. Yields in any order."""
-        from eo_fill.compute.dask_executor import resources_for, results, submit
-
-        client, resources = self.cluster().client, self.cluster().resources
-        futures = [submit(client, resources, function, function, *call) for call in calls]
-        return results(client, resources_for(function, resources), futures)
+        """Run `function` once for each tuple of arguments. Yields in any order."""
+        return self.executor().run(Task.of(function, *call) for call in calls)
 
     @contextmanager
     def locked(self, name: str = "run") -> Iterator[None]:

@@ -8,11 +8,11 @@ recorded after it, so the catalog settles whatever a crash leaves open.
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from eo_fill.archive.release_marks import mark_release
 from eo_fill.config.project import Project
-from eo_fill.core.errors import EoFillError
+from eo_fill.core.errors import EoFillError, check_format, reading_stored
 from eo_fill.core.files import update_file
 from eo_fill.operations.versions import Version, load_versions, migrate_versions
 from eo_fill.product.read.releases import current_release, make_current
@@ -60,14 +60,11 @@ class Standing:
 
 def load_publication(folder: Path) -> Publication | None:
     path = folder / RECORD_NAME
-    try:
-        record = Publication.model_validate_json(path.read_bytes())
-    except FileNotFoundError:
+    if not path.exists():
         return None
-    except ValidationError as error:
-        raise EoFillError(f"{path} is damaged. Restore it from a copy, or delete it.") from error
-    if record.format_version > FORMAT_VERSION:
-        raise EoFillError(f"{path} was written by a newer eo-fill. Upgrade eo-fill.")
+    with reading_stored(path, "delete it"):
+        record = Publication.model_validate_json(path.read_bytes())
+    check_format(record.format_version, FORMAT_VERSION, path)
     return record
 
 
@@ -92,11 +89,11 @@ def find_standing(project: Project, store: Store) -> Standing:
 def current_in(project: Project, release: Release) -> Current:
     recipe = release.current.recipe
     archives = {path.relative_to(project.folder).as_posix() for path in project.archive_paths}
-    named = recipe.get("archive")
+    named = recipe.archive
     return Current(
         version=release.current.version,
         archive=named if named in archives else project.archive_path.name,
-        models=recipe.get("models", "").split(),
+        models=recipe.models.split(),
         release=release.id,
     )
 

@@ -25,7 +25,7 @@ from eo_fill.product.read.releases import (
     refresh,
 )
 from eo_fill.product.spec import layout
-from eo_fill.product.spec.records import Release
+from eo_fill.product.spec.records import Recipe, Release
 from eo_fill.product.write import publishing
 from eo_fill.product.write.gate import Consent, Loss, refuse
 from eo_fill.product.write.publishing import DraftLayer
@@ -34,7 +34,7 @@ _KEYS_THAT_KEEP_CELLS = ("scale", "offset", "units")
 
 
 def publish(job: Job, state: RunState) -> None:
-    """Bring the product up to date with the archive, as the version that `basis` names."""
+    """Bring the product up to date with the archive, as the version that `state` names."""
     project, version = state.project, state.version
     if version is None:
         raise EoFillError(
@@ -43,7 +43,9 @@ def publish(job: Job, state: RunState) -> None:
         )
     refresh(job.store)
     before = current_release(job.store)
-    drafts = draft(job, project, version, open_archive(state), before)
+    archive = open_archive(state)
+    refuse_foreseen_losses(job, project, archive, published_items(job, before))
+    drafts = draft(job, project, version, archive, before)
     recipe = _recipe(project, version, drafts)
     if not (before and before.current.recipe == recipe and has_its_documents(job.store, before)):
         commit(job, project, version, build_release(job, project, version, drafts))
@@ -65,7 +67,6 @@ def _draft(
     job: Job, project: Project, version: Version, archive: Archive, current: Release | None
 ) -> list[DraftLayer]:
     published = published_items(job, current)
-    refuse_foreseen_losses(job, project, archive, published)
     plan = plan_items(job, project, version, archive, published)
     drafts = fill_items(job, version, archive, plan)
     for layer, made in drafts.items():
@@ -103,8 +104,7 @@ def refuse_foreseen_losses(job: Job, project: Project, archive: Archive, publish
     refuse(job.store, losses)
 
 
-def _recipe(project: Project, version: Version, drafts: list[DraftLayer]) -> dict[str, str]:
-    """The catalog's record of how a version was made. Equal recipes mean that nothing is new."""
+def _recipe(project: Project, version: Version, drafts: list[DraftLayer]) -> Recipe:
     product = project.product.model_dump(exclude={"location"})
     layers = [
         (
@@ -113,11 +113,8 @@ def _recipe(project: Project, version: Version, drafts: list[DraftLayer]) -> dic
         )
         for made in drafts
     ]
-    return {
-        "models": " ".join(version.models),
-        "archive": version.archive,
-        "contents": digest_of(version.name, product, layers),
-    }
+    contents = digest_of(version.name, product, layers)
+    return Recipe(models=" ".join(version.models), archive=version.archive, contents=contents)
 
 
 def build_release(

@@ -177,12 +177,11 @@ def root_mean_square_errors(
     from eo_fill.model.fill.filler import Filler
 
     fillers = [Filler(folder, cube) for folder in model_folders]
-    row_area = np.cos(np.deg2rad(cube.lat))[:, None]
     squares, area = np.zeros(len(fillers)), 0.0
     for month in months:
         predictions = np.stack([filler.predict(layer, month) for filler in fillers])
         errors = predictions.astype(float) - cube.read(layer, month)
-        weights = row_area * np.isfinite(errors).all(axis=0)
+        weights = cube.grid.areas * np.isfinite(errors).all(axis=0)
         squares += (np.nan_to_num(errors) ** 2 * weights).sum(axis=(1, 2))
         area += weights.sum()
     return layer, np.sqrt(squares / area).tolist()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from eo_fill.archive import Archive
 from eo_fill.core.errors import EoFillError
+from eo_fill.core.files import replacing
 from eo_fill.core.months import Month
 from eo_fill.operations.job import Job
 
@@ -19,11 +20,10 @@ def link_copy(archive: Path, copy: Path) -> None:
         except OSError:  # not every filesystem has hard links
             shutil.copy2(source, target)
 
-    partial = copy.with_name(f".partial-{copy.name}")
-    for leftover in (copy, partial):
-        shutil.rmtree(leftover, ignore_errors=True)
-    shutil.copytree(archive, partial, copy_function=link)
-    partial.rename(copy)
+    for leftover in copy.parent.glob(f".partial-*-{copy.name}"):
+        shutil.rmtree(leftover)
+    with replacing(copy, durable=False) as partial:
+        shutil.copytree(archive, partial, copy_function=link)
 
 
 def contradicted_months(job: Job, archive: Archive, layers: list[str]) -> dict[str, list[Month]]:

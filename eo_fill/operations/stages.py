@@ -106,8 +106,9 @@ def train(job: Job, project: Project, cube: LayerCube, roles: Roles) -> str:
     from eo_fill.model.keys import model_id
     from eo_fill.training.splits import check_trainable
 
-    check_trainable(cube, roles, project.model)
-    folder = project.models_folder / model_id(cube, roles, project.model)
+    settings = project.model.settings()
+    check_trainable(cube, roles, settings)
+    folder = project.models_folder / model_id(cube, roles, settings)
     if not folder.is_dir():
         job.phase("Train", partial(_train, job, project, cube, roles))
         job.summary.trained = str(folder)
@@ -115,26 +116,13 @@ def train(job: Job, project: Project, cube: LayerCube, roles: Roles) -> str:
 
 
 def _train(job: Job, project: Project, cube: LayerCube, roles: Roles) -> None:
-    cluster = job.cluster()
-    cluster.check_libraries()
+    executor, settings = job.executor(), project.model.settings()
+    executor.check_libraries()
     from eo_fill.training.cost import estimate_cost
-    from eo_fill.training.plan import setup_of
     from eo_fill.training.train import train_model
 
-    method = project.model.settings()
-    extent = setup_of(cube, roles, method)
-    expected = estimate_cost(cube, extent, method, cluster.client, cluster.resources)
-    job.tell(expected.describe(project.folder))
-    train_model(
-        cube,
-        roles,
-        project.model,
-        project.models_folder,
-        cluster.client,
-        cluster.resources,
-        job.progress,
-        job.run_phase,
-    )
+    job.tell(estimate_cost(cube, roles, settings, executor).describe(project.folder))
+    train_model(cube, roles, settings, project.models_folder, executor, job.progress, job.run_phase)
 
 
 def ensure_model(job: Job, state: RunState) -> RunState:

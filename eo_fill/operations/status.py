@@ -65,7 +65,7 @@ def project_status(project: Project) -> Status:
     if release:
         notes = [
             f"Version {release.current.version}, release {release.id}: {store.url(layout.CATALOG)}",
-            f"Model: {release.current.recipe.get('models')}",
+            f"Model: {release.current.recipe.models}",
         ]
         if older := [edition.version for edition in release.editions[:-1]]:
             notes.append(f"Deprecated versions: {', '.join(older)}")

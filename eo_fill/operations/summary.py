@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from eo_fill.core.months import Month, describe_months
+from eo_fill.core.progress import count
 
 if TYPE_CHECKING:
     from eo_fill.model.manifest import LayerModel
@@ -13,10 +14,6 @@ if TYPE_CHECKING:
     from eo_fill.product.spec.records import Item, Release
 
 RELEASES_SHOWN = 3
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}" + ("" if number == 1 else "s")
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from eo_fill.archive.release_marks import prune_archive, restore_release
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import delete_folder
 from eo_fill.core.months import describe_months
+from eo_fill.core.progress import count
 from eo_fill.model.manifest import MANIFEST_NAME
 from eo_fill.operations import publication
 from eo_fill.operations.items import clear_journal, journal_folder, read_journal
 from eo_fill.operations.job import Job
-from eo_fill.operations.summary import count
 from eo_fill.operations.versions import Version, load_versions, version_folder
 from eo_fill.product.read.releases import current_release, history, read_release
 from eo_fill.product.read.store import Store
@@ -90,7 +90,7 @@ def prune(job: Job, keep: int, drop: list[str]) -> None:
             or (version.state != "published" and name not in drop)
         ]
         # A version whose record is lost still names its archive in the catalog.
-        in_use = {edition.recipe.get("archive", "") for edition in held}
+        in_use = {edition.recipe.archive for edition in held}
         _delete_archives(job, versions, kept, drop, in_use)
         for version in versions.values():
             if version not in kept:

@@ -12,7 +12,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from eo_fill.config.project import Project, load_project
-from eo_fill.core.errors import EoFillError
+from eo_fill.core.errors import check_format, reading_stored
 from eo_fill.core.files import update_file
 from eo_fill.core.months import Month
 from eo_fill.operations.definitions import copy_of_settings, defined_by
@@ -122,17 +122,12 @@ def load_versions(project: Project) -> dict[str, Version]:
 
 
 def _load_version(path: Path) -> Version:
-    try:
+    with reading_stored(path, "delete its folder to train again"):
         stored = json.loads(path.read_bytes())
-        if stored["format_version"] > FORMAT_VERSION:
-            raise EoFillError(f"{path} was written by a newer eo-fill. Upgrade eo-fill.")
-        if stored["format_version"] == 1 and stored.get("campaign"):
+        is_old = check_format(stored["format_version"], FORMAT_VERSION, path) == 1
+        if is_old and stored.get("campaign"):
             stored["campaign"]["inputs"] = f"archives/{stored['name']}.zarr"
         return Version.model_validate(stored)
-    except (ValueError, KeyError, TypeError) as error:
-        raise EoFillError(
-            f"{path} is damaged. Restore it from a copy, or delete its folder to train again."
-        ) from error
 
 
 def migrate_versions(project: Project) -> None:

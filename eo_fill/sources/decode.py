@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from eo_fill.core import units
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.grid import Grid
 from eo_fill.core.months import Month
+from eo_fill.sources.file_formats import FORMATS, format_of
 from eo_fill.sources.formats.raw import NEO_NODATA, Declared, RawMap, ReadRequest
-from eo_fill.sources.names import format_of, neo_name
+from eo_fill.sources.names import neo_name
 from eo_fill.sources.plausibility import check_range, undeclared_fill
 from eo_fill.sources.protocol import refuse_html
 from eo_fill.sources.providers import neo_layers
@@ -59,7 +61,7 @@ def decode(
     """Each month in a file. Without a `reader`, its name says which to use."""
     with reading(path):
         for raw in (reader or _reader_for(path, request.name))(path, request):
-            yield _physical(raw, request, config)
+            yield to_physical(raw, request, config)
 
 
 @contextmanager
@@ -81,26 +83,13 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def _reader_for(path: Path, name: str) -> Reader:
-    # Each format's libraries take a while to import, and few projects need them all.
-    match "zarr" if path.is_dir() else format_of(name):
-        case "netcdf" | "zarr":
-            from eo_fill.sources.formats.netcdf import read as read_cf
-
-            return read_cf
-        case "geotiff" | "png" as kind:
-            from eo_fill.sources.formats.images import read_geotiff, read_png
-
-            return read_geotiff if kind == "geotiff" else read_png
-        case "csv":
-            from eo_fill.sources.formats.csv_grid import read as read_csv
-
-            return read_csv
-    raise EoFillError(
-        "its name has no known ending. Give it one of .nc, .zarr, .tif, .png, .csv or .csv.gz."
-    )
+    if kind := "zarr" if path.is_dir() else format_of(name):
+        return resolve_name(FORMATS[kind].reader)
+    known = ", ".join(own.endings[0] for own in FORMATS.values())
+    raise EoFillError(f"its name has no known ending. Give it one of {known}.")
 
 
-def _physical(raw: RawMap, request: ReadRequest, config: SourceConfig) -> Map:
+def to_physical(raw: RawMap, request: ReadRequest, config: SourceConfig) -> Map:
     layer = neo_layers.find(request.neo or "")
     known = known_layer(config, request.neo)
     declared, notes = raw.declared, []

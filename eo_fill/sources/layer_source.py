@@ -4,49 +4,41 @@ import hashlib
 import shutil
 import tempfile
 import uuid
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from eo_fill.config.layers import LayerConfig, SourceConfig
-from eo_fill.config.project import STATE_FOLDER
 from eo_fill.core.errors import EoFillError
+from eo_fill.core.files import members
 from eo_fill.sources.formats.raw import ReadRequest
 from eo_fill.sources.names import name_dates
-from eo_fill.sources.protocol import ListedFile, Source, public
+from eo_fill.sources.protocol import ListedFile, Session, Source, public
 from eo_fill.sources.providers import neo_layers
 from eo_fill.sources.selection import Selection, SourceFile, select
-from eo_fill.sources.transports.local import LocalSource, members
 
 if TYPE_CHECKING:
     from eo_fill.sources.decode import Map
-    from eo_fill.sources.transports.http import HttpClient
 
 DECODER_VERSION = 1
 """Raise it when a fix changes the values that some file gives: archives then read theirs again."""
+
+SOURCE_KINDS: dict[str, Callable[[SourceConfig], object]] = {
+    "transports.local:LocalSource": lambda keys: "://" not in keys.source,
+    "providers.gibs:GibsSource": lambda keys: keys.gibs,
+    "providers.wayback:WaybackSource": lambda keys: keys.wayback,
+    "transports.web:MirrorSource": lambda keys: keys.source.lower().startswith(("http:", "https:")),
+    "transports.object_store:FsspecSource": lambda keys: True,
+}
+"""Every kind of source, and when it serves. The first that does is made with (keys, session)."""
 
 _DECODING_KEYS = {
     *("neo", "gibs", "variable", "start", "scale", "offset", "units", "adjust"),
     *("nodata", "palette_range", "palette_scale", "colormap", "picture_size"),
 }
-
-
-@dataclass
-class Session:
-    """What the sources of one run share: listings, connections and what to tidy up at its end."""
-
-    base: Path
-    stack: ExitStack
-    listings: dict[object, list[ListedFile]] = field(default_factory=dict)
-
-    @cached_property
-    def hosts(self) -> "HttpClient":
-        from eo_fill.sources.transports.http import HttpClient
-
-        return self.stack.enter_context(HttpClient())
 
 
 class LayerSource:
@@ -117,19 +109,5 @@ def checksum(path: Path) -> str:
 
 
 def _source(config: SourceConfig, session: Session) -> Source:
-    if "://" not in config.source:
-        return LocalSource(config.source, session.base)
-    if config.gibs:
-        from eo_fill.sources.providers.gibs import GibsSource
-
-        return GibsSource(config, session.hosts)
-    if config.source.lower().startswith(("http://", "https://")):
-        from eo_fill.sources.providers.wayback import WaybackSource
-        from eo_fill.sources.transports.web import MirrorSource
-
-        if config.wayback:
-            return WaybackSource(config, session.hosts, session.base / STATE_FOLDER / "captures")
-        return MirrorSource(config, session.hosts)
-    from eo_fill.sources.transports.object_store import FsspecSource
-
-    return FsspecSource(config, session.hosts)
+    name = next(name for name, serves in SOURCE_KINDS.items() if serves(config))
+    return resolve_name(f"eo_fill.sources.{name}")(config, session)

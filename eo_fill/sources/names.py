@@ -4,20 +4,10 @@ import re
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import lru_cache
-from typing import Literal
 
 from eo_fill.core.months import Month
 from eo_fill.sources.providers import neo_layers
 
-Format = Literal["netcdf", "zarr", "geotiff", "png", "csv"]
-
-_FORMATS: dict[Format, tuple[str, ...]] = {
-    "netcdf": (".nc", ".nc4", ".nc3", ".cdf", ".netcdf"),
-    "zarr": (".zarr",),
-    "geotiff": (".tif", ".tiff"),
-    "png": (".png",),
-    "csv": (".csv", ".csv.gz"),
-}
 _FORMS = ("FLOAT.TIFF", "CSV.GZ", "CSV", "SS.CSV", "UPSTREAM", "TIFF", "PNG")
 """NEO's forms of a map, the most faithful first."""
 
@@ -73,10 +63,6 @@ class NameDate:
     year: int
     month: Month | None
     day: int | None
-
-
-def format_of(name: str) -> Format | None:
-    return next((kind for kind, ends in _FORMATS.items() if name.lower().endswith(ends)), None)
 
 
 def neo_name(name: str, expected_id: str | None = None) -> NeoName | None:

@@ -1,11 +1,16 @@
 """What every kind of source offers, wherever its files are."""
 
 import re
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from eo_fill.core.errors import EoFillError
+
+if TYPE_CHECKING:
+    from eo_fill.sources.transports.http import HttpClient
 
 MAX_DOWNLOAD_BYTES = 2_000_000_000
 
@@ -19,6 +24,21 @@ class ListedFile:
     """Changes when the content may have. None where the listing does not tell."""
     address: str = field(default="", repr=False, compare=False)
     """What a remote source asks for, which may hold credentials."""
+
+
+@dataclass
+class Session:
+    """What the sources of one run share: listings, connections and what to tidy up at its end."""
+
+    base: Path
+    stack: ExitStack = field(default_factory=ExitStack)
+    listings: dict[object, list[ListedFile]] = field(default_factory=dict)
+
+    @cached_property
+    def hosts(self) -> "HttpClient":
+        from eo_fill.sources.transports.http import HttpClient
+
+        return self.stack.enter_context(HttpClient())
 
 
 class Source(Protocol):

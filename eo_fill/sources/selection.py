@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from eo_fill.config.layers import SourceConfig
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import Month, month_range
+from eo_fill.sources.file_formats import format_of
 from eo_fill.sources.formats.raw import not_monthly
-from eo_fill.sources.names import NeoName, format_of, name_dates, neo_name, without_dates
+from eo_fill.sources.names import NeoName, name_dates, neo_name, without_dates
 from eo_fill.sources.protocol import ListedFile
 from eo_fill.sources.providers import neo_layers
 

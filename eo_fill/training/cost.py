@@ -3,28 +3,29 @@
 import math
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
-from distributed import Client
 
-from eo_fill.compute.dask_executor import results, submit
-from eo_fill.config.presets import Settings
+from eo_fill.compute.executor import Executor, Task
+from eo_fill.compute.gpu import accelerated
+from eo_fill.config.presets import RegressionSettings, Settings
 from eo_fill.core.cube import LayerCube
+from eo_fill.core.progress import count
+from eo_fill.model.data.encoding import ENCODINGS
 from eo_fill.model.data.patches import Setup
+from eo_fill.model.manifest import Roles
 from eo_fill.model.networks import devices
 from eo_fill.model.networks.learner import Learner
 from eo_fill.model.networks.unet import UNet
-from eo_fill.model.regression.per_cell import BLOCK, MOST_TERMS
 from eo_fill.model.regression.ridge import Ridge
-from eo_fill.operations.summary import count
+from eo_fill.model.topology import AH, E
 from eo_fill.training.calibration import residual_maps
 from eo_fill.training.link_training import Budget
 from eo_fill.training.plan import sample_size
-from eo_fill.training.steps import LABELLED_CELLS
 
 TRIAL_SECONDS = 0.1
 TRIAL_CELLS = 100_000
@@ -65,42 +66,35 @@ class TrainingCost:
 
 
 def estimate_cost(
-    cube: LayerCube,
-    setup: Setup,
-    settings: Settings,
-    client: Client,
-    resources: Mapping[str, float] | None,
+    cube: LayerCube, roles: Roles, settings: Settings, executor: Executor
 ) -> TrainingCost:
-    workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    gpus = sum("GPU" in worker["resources"] for worker in workers) * ("GPU" in (resources or {}))
+    setup, workers, gpus = Setup.of(cube, roles, settings.method), executor.workers, executor.gpus
     batch = Budget(settings.schedule, setup.shape, setup.size, 1).batch_shape
-    trials = [
-        submit(client, resources, _time_a_step, _time_a_step, settings, batch),
-        submit(client, resources, _time_a_ridge, _time_a_ridge),
-    ]
+    trials = Task.of(_time_a_step, settings, batch), Task.of(_time_a_ridge, setup.method.regression)
+    seconds = dict(executor.run(trials))
+    step, ridge = seconds["step"], seconds["ridge"]
     sizes = {name: _domain_size(cube, name) for name in setup.outputs}
-    (step,), (ridge,) = (results(client, resources, [trial]) for trial in trials)
     networks = elsewhere = 0.0
     for name, cells in sizes.items():
         months = len(cube.months(name))
-        networks += step * _steps(setup, settings, cells, months)
+        networks += step * training_steps(setup, settings, cells, months)
         networks += step / 3 / math.prod(batch) * _predicted_cells(setup, settings, months)
         elsewhere += ridge * _ridges(setup, settings, cells, months)
     # An output's regressions and calibration are a few long tasks, which more workers cannot share.
-    sharing = max(min(len(workers), len(setup.outputs)), 1)
-    busy = max(min(len(workers), len(setup.inputs) + len(setup.outputs)), 1)
+    sharing = max(min(workers, len(setup.outputs)), 1)
+    busy = max(min(workers, len(setup.inputs) + len(setup.outputs)), 1)
     activations = math.prod(batch) * settings.network.width * BYTES_AN_ACTIVATION * (not gpus)
     residuals = min(residual_maps(setup), len(setup.months))
     return TrainingCost(
         seconds=CROWDING * (networks / (gpus or busy) + elsewhere / sharing),
         memory=BASE_BYTES
-        + len(workers) * WORKER_BYTES
+        + workers * WORKER_BYTES
         + max(
             sharing * setup.size * (BYTES_A_CELL + BYTES_A_RESIDUAL * residuals),
             busy * activations,
         ),
         disk=2 * setup.size * _stored_maps(cube, setup, settings),
-        workers=len(workers),
+        workers=workers,
         gpus=gpus,
     )
 
@@ -110,7 +104,7 @@ def _domain_size(cube: LayerCube, layer: str) -> int:
     return int(np.any([np.isfinite(cube.read(layer, month)) for month in months], axis=0).sum())
 
 
-def _steps(setup: Setup, settings: Settings, cells: int, months: int) -> float:
+def training_steps(setup: Setup, settings: Settings, cells: int, months: int) -> float:
     """Of all the links into one output, in steps of a network that reads nothing."""
     if not setup.inputs:
         return 0
@@ -118,14 +112,15 @@ def _steps(setup: Setup, settings: Settings, cells: int, months: int) -> float:
         Budget(settings.schedule, setup.shape, cells, seen) for seen in (months, len(setup.months))
     )
     edges = len(setup.inputs) + len(setup.outputs) - 1
-    wide = 1 + READING_BY_CHANNEL * 4 * len(setup.inputs) * settings.anomalies
-    steps = edges * first.steps("E", False) + 2 * wide * first.steps("AH", False)
-    student = taught.steps("AH", True)
+    channels = ENCODINGS[setup.method.encoding].channels_an_input * len(setup.inputs)
+    wide = 1 + READING_BY_CHANNEL * channels * settings.network.light
+    steps = edges * first.steps(E, False) + 2 * wide * first.steps(AH, False)
+    student = taught.steps(AH, True)
     if settings.iterations > 1:
         shortlist = settings.shortlist or len(setup.inputs)
         steps += student * (shortlist + wide * (settings.publish != "edge"))
         steps += student * (settings.iterations - 2) * (edges + 2 * wide)
-    return steps + settings.safeguards * wide * (2 * first.steps("AH", False) + student)
+    return steps + settings.refit * wide * (2 * first.steps(AH, False) + student)
 
 
 def _predicted_cells(setup: Setup, settings: Settings, months: int) -> float:
@@ -133,7 +128,7 @@ def _predicted_cells(setup: Setup, settings: Settings, months: int) -> float:
     if not setup.inputs:
         return 0
     cached = min(sample_size(setup, settings), len(setup.months)) * setup.size
-    sampled = min(LABELLED_CELLS, setup.size * months / 4) * len(setup.outputs)
+    sampled = min(setup.method.teacher.cells, setup.size * months / 4) * len(setup.outputs)
     taught = cached * (len(setup.outputs) + 8)
     calibrated = 5 * setup.size * min(residual_maps(setup), months)
     return len(setup.inputs) * (1.5 * cached + 3 * sampled) + taught + calibrated
@@ -141,7 +136,7 @@ def _predicted_cells(setup: Setup, settings: Settings, months: int) -> float:
 
 def _ridges(setup: Setup, settings: Settings, cells: int, months: int) -> float:
     """The rest of one output's work."""
-    fits = (1 + settings.safeguards) * (1 if setup.inputs and settings.anomalies else 0.25)
+    fits = (1 + settings.refit) * (1 if setup.inputs and setup.method.linear_path else 0.25)
     regressions = fits * cells * (RIDGES_A_CELL + RIDGES_A_CELL_MONTH * len(setup.months))
     return RIDGES_AN_OUTPUT + regressions + RIDGES_A_MAP_CELL * setup.size * months
 
@@ -149,10 +144,14 @@ def _ridges(setup: Setup, settings: Settings, cells: int, months: int) -> float:
 def _stored_maps(cube: LayerCube, setup: Setup, settings: Settings) -> float:
     """Half-precision maps in the caches and the model, when there are most."""
     inputs = sum(3 * len(cube.months(name)) + 26 for name in setup.inputs)
-    regressions = 2 if setup.inputs and settings.anomalies else 1
+    regressions = 2 if setup.inputs and setup.method.linear_path else 1
     cached = min(sample_size(setup, settings), len(setup.months))
-    a_round = (2 + 2 * regressions) * len(setup.months) + 3 * cached + 2 * MOST_TERMS
-    return inputs + len(setup.outputs) * (1 + settings.safeguards) * a_round
+    a_round = (
+        (2 + 2 * regressions) * len(setup.months)
+        + 3 * cached
+        + 2 * setup.method.regression.most_terms
+    )
+    return inputs + len(setup.outputs) * (1 + settings.refit) * a_round
 
 
 def _usual_time(work: Callable[[], object]) -> float:
@@ -166,18 +165,20 @@ def _usual_time(work: Callable[[], object]) -> float:
     return float(np.median(times))
 
 
-@devices.accelerated
-def _time_a_step(settings: Settings, batch: tuple[int, int, int]) -> float:
+@accelerated
+def _time_a_step(settings: Settings, batch: tuple[int, int, int]) -> tuple[str, float]:
     windows, rows, columns = batch
     # Whole maps of a wide network would keep the user waiting, so a strip stands in for them.
     strip = min(rows, max(TRIAL_CELLS // (windows * columns), 32))
-    learner = Learner(UNet(1, 1, settings.network), settings.schedule)
-    maps = torch.randn(windows, 1, max(strip, 2), columns, device=devices.device())
-    return _usual_time(lambda: float(learner.step(maps, maps, maps.abs()))) * rows / strip
+    with devices.seeded(0):
+        learner = Learner(UNet(1, 1, settings.network), settings.schedule)
+        maps = torch.randn(windows, 1, max(strip, 2), columns).to(devices.device())
+    return "step", _usual_time(lambda: float(learner.step(maps, maps, maps.abs()))) * rows / strip
 
 
-def _time_a_ridge() -> float:
+def _time_a_ridge(settings: RegressionSettings) -> tuple[str, float]:
     cells, months = 32, 240
-    design, target = torch.randn(cells, MOST_TERMS, months), torch.randn(cells, months)
-    problem = design, torch.arange(months), torch.ones_like(target), target, 1.0, BLOCK
-    return _usual_time(lambda: Ridge(*problem).without_block()) / cells
+    with devices.seeded(0):
+        design, target = torch.randn(cells, settings.most_terms, months), torch.randn(cells, months)
+    problem = design, torch.arange(months), torch.ones_like(target), target, 1.0, settings.block
+    return "ridge", _usual_time(lambda: Ridge(*problem).without_block()) / cells

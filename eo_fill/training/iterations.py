@@ -1,27 +1,21 @@
 """The semi-supervised loop, on all but the held-out months."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from eo_fill.config.presets import EnsembleKind, Settings
-from eo_fill.model.artifacts import Artifact
-from eo_fill.model.topology import Link
-from eo_fill.training.plan import TrainingPlan
-from eo_fill.training.step_cache import Artifacts
-
-CONVERGED = 0.995
-"""An iteration must bring the published error below this share of the last one's."""
-EDGE_HANDICAP = 1.2
-"""An edge can win a few check months by luck, while AH's linear path was tested on all months."""
+from eo_fill.config.presets import EnsembleKind
+from eo_fill.model.artifacts import Artifact, Artifacts
+from eo_fill.model.topology import AH, TEACHER, E, Link, Node
+from eo_fill.training.plan import ByLayer, TrainingPlan
+from eo_fill.training.steps import Scores
 
 
 @dataclass(frozen=True)
 class Student:
     link: Link
-    folder: Path
+    artifact: Artifact
     error: float
 
 
@@ -30,14 +24,14 @@ class Iteration:
     number: int
     artifacts: Artifacts
     """The latest whole hypergraph, with its teachers."""
-    errors: dict[str, dict[str, float]]
-    """By output, each of those nodes' error on the check months."""
+    errors: dict[Node, float]
+    """Each of those nodes' error on the check months."""
     students: dict[str, list[Student]]
     """By output, this iteration's publishable links, the best first."""
 
     def error(self, of_teachers: bool) -> float:
         errors = [
-            self.errors[name][f"teacher.{name}"] if of_teachers else students[0].error
+            self.errors[Node(TEACHER, name)] if of_teachers else students[0].error
             for name, students in self.students.items()
         ]
         return float(np.exp(np.log(np.maximum(errors, 1e-12)).mean()))
@@ -45,51 +39,45 @@ class Iteration:
 
 def iterate(plan: TrainingPlan, ensemble: EnsembleKind | None = None) -> Iterator[Iteration]:
     """Each iteration in turn. The whole hypergraph is retrained only when a later one needs it."""
-    settings, step_cache = plan.settings, plan.step_cache
-    held_out = plan.split.held_out
+    settings, held_out = plan.settings, plan.split.held_out
     baselines = plan.baselines(held_out)
-    with_aggregate = settings.publish != "edge"
 
-    def whole(number: int, pseudolabels: Artifacts | None, earlier: Artifacts | None) -> Iteration:
+    def errors_of(scores: list[Artifact], label: str) -> dict[Node, float]:
+        plan.wait(label)
+        return {k: v for score in scores for k, v in score.description(Scores).errors.items()}
+
+    def ranked(links: list[Link], trained: Artifacts, errors: dict[Node, float]) -> list[Student]:
+        students = [Student(link, trained[link.name], errors[link.name]) for link in links]
+        handicaps = {E: settings.edge_handicap, AH: 1}
+        return sorted(students, key=lambda one: one.error * handicaps[one.link.kind])
+
+    def whole(number: int, pseudolabels: ByLayer | None, earlier: Artifacts | None) -> Iteration:
         artifacts = plan.hypergraph(baselines, held_out, number, pseudolabels, earlier)
         artifacts |= plan.teachers(artifacts, kind=ensemble)
-        scores = plan.score_paths(artifacts)
-        step_cache.wait(f"Training links, iteration {number}")
-        errors = {name: Artifact(folder).meta["errors"] for name, folder in scores.items()}
-        students = {
-            name: _ranked(
-                [
-                    Student(link, artifacts[link.name], errors[name][link.name])
-                    for link in plan.shortlist(name, errors[name], with_aggregate)
-                ],
-                settings,
+        scores = [
+            plan.score(
+                [*plan.candidates(name), Node(TEACHER, name)],
+                plan.dependencies_of_layer(name, artifacts),
             )
             for name in plan.outputs
-        }
+        ]
+        errors, students = errors_of(scores, f"Training networks, round {number}"), {}
+        for name in plan.outputs:
+            edges = sorted(plan.links_of(name, E), key=lambda link: errors[link.name])
+            aggregate = [] if settings.publish == "edge" else plan.links_of(name, AH)
+            students[name] = ranked([*aggregate, *edges[: settings.shortlist]], artifacts, errors)
         return Iteration(number, artifacts, errors, students)
 
-    def distilled(last: Iteration, pseudolabels: Artifacts) -> Iteration:
-        number, submitted = last.number + 1, []
-        for name, students in last.students.items():
-            for link in (student.link for student in students):
-                trained = plan.train(link, baselines, number, pseudolabels, last.artifacts)
-                score = plan.score(
-                    name, [link.name], plan.dependencies_of_links([link], baselines | trained)
-                )
-                submitted.append((name, link, trained[link.name], score))
-        step_cache.wait(f"Training students, iteration {number}")
-        ranked = {
-            name: _ranked(
-                [
-                    Student(link, folder, Artifact(score).meta["errors"][link.name])
-                    for layer, link, folder, score in submitted
-                    if layer == name
-                ],
-                settings,
-            )
-            for name in last.students
-        }
-        return Iteration(number, last.artifacts, last.errors, ranked)
+    def distilled(last: Iteration, pseudolabels: ByLayer) -> Iteration:
+        number, trained, scores = last.number + 1, dict(baselines), []
+        links = {name: [one.link for one in own] for name, own in last.students.items()}
+        for link in (link for own in links.values() for link in own):
+            start = last.artifacts[link.name]
+            trained[link.name] = plan.train(link, baselines, number, pseudolabels, start)
+            scores.append(plan.score([link.name], plan.dependencies_of_links([link], trained)))
+        errors = errors_of(scores, f"Training networks, round {number}")
+        students = {name: ranked(own, trained, errors) for name, own in links.items()}
+        return replace(last, number=number, students=students)
 
     current = whole(1, None, None)
     yield current
@@ -108,12 +96,8 @@ def converge(plan: TrainingPlan) -> Iteration:
     iterations = iterate(plan)
     best = next(iterations)
     for current in iterations:
-        if current.number > 2 and current.error(of_teachers) > CONVERGED * best.error(of_teachers):
+        needed = plan.settings.converged * best.error(of_teachers)
+        if current.number > 2 and current.error(of_teachers) > needed:
             break
         best = current
     return best
-
-
-def _ranked(students: list[Student], settings: Settings) -> list[Student]:
-    handicap = EDGE_HANDICAP if settings.anomalies else 1
-    return sorted(students, key=lambda one: one.error * (handicap if one.link.kind == "E" else 1))

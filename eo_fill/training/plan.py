@@ -2,48 +2,53 @@
 
 from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from eo_fill.config.presets import EnsembleKind, Network, Settings
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.files import digest_of
 from eo_fill.core.months import Month, ordinal
-from eo_fill.model.artifacts import Artifact
+from eo_fill.model.artifacts import Artifact, Artifacts
 from eo_fill.model.data.patches import Setup
-from eo_fill.model.manifest import Roles
-from eo_fill.model.topology import CHEAP_KINDS, LINK_KINDS, Link, kind_of, links_into, output_of
+from eo_fill.model.data.scaled_layers import OutputDescription
+from eo_fill.model.predictors import PREDICTORS
+from eo_fill.model.regression.per_cell import fit_regression
+from eo_fill.model.topology import (
+    AH,
+    CH,
+    EH,
+    INPUT,
+    LINK_KINDS,
+    MEDIAN,
+    OUTPUT,
+    REGRESSION,
+    SEASONAL,
+    TEACHER,
+    E,
+    Kind,
+    Link,
+    Node,
+    links_into,
+)
 from eo_fill.training import steps
 from eo_fill.training.link_training import train_link
 from eo_fill.training.splits import Split
-from eo_fill.training.step_cache import Artifacts, Reading, Step, StepCache
+from eo_fill.training.step_cache import KeyedCube, Step, StepCache
 
-FEWEST_CACHED_MONTHS = 12
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
-
-def setup_of(cube: LayerCube, roles: Roles, settings: Settings) -> Setup:
-    months = [month for layer in [*roles.inputs, *roles.outputs] for month in cube.months(layer)]
-    return Setup(
-        inputs=roles.inputs,
-        outputs=roles.outputs,
-        lat=cube.lat.tolist(),
-        lon=cube.lon.tolist(),
-        first=ordinal(min(months)),
-        last=ordinal(max(months)),
-        anomalies=settings.anomalies,
-    )
+ByLayer = dict[str, Artifact]
 
 
 def sample_size(setup: Setup, settings: Settings) -> int:
     """How many months of a node's predictions are cached."""
     if settings.cached_cells is None:
         return len(setup.months)
-    return max(settings.cached_cells // setup.size, FEWEST_CACHED_MONTHS)
+    return max(settings.cached_cells // setup.size, settings.fewest_cached_months)
 
 
 @dataclass
 class TrainingPlan:
-    """Each method submits work and returns its folders; `workshop.finish` waits for it."""
+    """Each method submits steps and returns their artifacts, which exist after a `wait`."""
 
     step_cache: StepCache
     cube: LayerCube
@@ -53,91 +58,85 @@ class TrainingPlan:
     """Months that get no pseudolabels."""
 
     def __post_init__(self) -> None:
-        self.setup = self.step_cache.setup
+        self.setup, self.method = self.step_cache.setup, self.settings.method
         self.inputs, self.outputs = self.setup.inputs, self.setup.outputs
+        self.submit, self.wait = self.step_cache.submit, self.step_cache.wait
         self.links = {name: links_into(name, self.inputs, self.outputs) for name in self.outputs}
+        shares = self.method.teacher.prior_shares
+        self.other_kinds = [kind for kind in PREDICTORS if kind in shares.keys() - LINK_KINDS]
+        """The teacher's candidates that are no links."""
 
     def seed(self, *purpose: object) -> int:
         return int(digest_of(self.settings.seed, *purpose)[:7], 16)
 
-    def _read(self, step: Step, needs: Artifacts, layer: str, months: Iterable[Month]) -> Path:
+    def _read(self, step: Step, needs: Artifacts, layer: str, months: Iterable[Month]) -> Artifact:
         ordered = sorted(months)
-        reading = Reading(self.cube, [self.cube.digest(layer, month) for month in ordered])
-        numbers = [ordinal(month) for month in ordered]
-        return self.step_cache.submit(step, needs, cube=reading, layer=layer, months=numbers)
+        cube = KeyedCube(self.cube, [self.cube.digest(layer, month) for month in ordered])
+        return self.submit(step, needs, cube=cube, layer=layer, months=list(map(ordinal, ordered)))
 
-    def labels(self, artifacts: Artifacts, layer: str, months: Collection[Month]) -> Path:
+    def labels(self, artifacts: Artifacts, layer: str, months: Collection[Month]) -> Artifact:
         """Those of the layer's observations, for scoring or fitting on."""
-        own = set(self.cube.months(layer))
+        own, output = set(self.cube.months(layer)), Node(OUTPUT, layer)
         # A short record beside others may have no room for tuning months of its own.
         chosen = own.intersection(months) or own & self.split.check
-        needs = {f"output.{layer}": artifacts[f"output.{layer}"]}
-        return self._read(steps.cache_labels, needs, layer, chosen)
+        return self._read(steps.cache_labels, {output: artifacts[output]}, layer, chosen)
 
-    def normals(self, held_out: Collection[Month]) -> Artifacts:
-        """Every layer's normals; the outputs' from all but the held-out months."""
-        artifacts = {
-            f"input.{name}": self._read(steps.prepare_input, {}, name, self.cube.months(name))
-            for name in self.inputs
+    def climatologies(self, held_out: Collection[Month]) -> Artifacts:
+        """Every layer's; the outputs' from all but the held-out months."""
+        months = {Node(INPUT, name): set(self.cube.months(name)) for name in self.inputs}
+        months |= {
+            Node(OUTPUT, name): {*self.cube.months(name)} - {*held_out} for name in self.outputs
         }
-        for name in self.outputs:
-            months = set(self.cube.months(name)).difference(held_out)
-            artifacts[f"output.{name}"] = self._read(steps.prepare_output, {}, name, months)
-        return artifacts
+        return {
+            node: self._read(steps.prepare_layer, {}, node.layer, months[node]) for node in months
+        }
 
     def baselines(self, held_out: Collection[Month]) -> Artifacts:
-        """Those normals, and the regressions that links build on."""
-        artifacts = self.normals(held_out)
-        inputs = {f"input.{name}": artifacts[f"input.{name}"] for name in self.inputs}
+        """Those climatologies, and the regressions that links build on."""
+        artifacts = self.climatologies(held_out)
+        inputs = {node: artifact for node, artifact in artifacts.items() if node.kind == INPUT}
         for name in self.outputs:
-            own = {f"output.{name}": artifacts[f"output.{name}"]}
-            own |= self._regress(f"seasonal.{name}", own)
+            own = {Node(OUTPUT, name): artifacts[Node(OUTPUT, name)]}
+            own |= self._regress(Node(SEASONAL, name), own)
             artifacts |= own
-            if self.inputs and self.settings.anomalies:
-                artifacts |= self._regress(f"regression.{name}", own | inputs)
+            if self.inputs and self.method.linear_path:
+                artifacts |= self._regress(Node(REGRESSION, name), own | inputs)
         return artifacts
 
-    def _regress(self, node: str, needs: Artifacts) -> Artifacts:
-        return {node: self.step_cache.submit(steps.regress, needs, node=node, seed=self.seed(node))}
+    def _regress(self, node: Node, needs: Artifacts) -> Artifacts:
+        return {node: self.submit(fit_regression, needs, node=node, seed=self.seed(str(node)))}
 
     def needs_of(self, link: Link, artifacts: Artifacts) -> Artifacts:
-        names = [f"input.{name}" for name in link.inputs]
-        for node in link.nodes:
-            names += [
-                f"output.{output_of(node)}",
-                *([f"cache.{node}"] * (f"cache.{node}" in artifacts)),
-            ]
-        for target in link.targets:
-            names += [f"output.{target}", *([f"{link.skip}.{target}"] * self.settings.anomalies)]
-        return {name: artifacts[name] for name in names}
+        nodes = [Node(INPUT, name) for name in link.inputs]
+        nodes += [Node(OUTPUT, node.layer) for node in link.nodes]
+        nodes += [node.cache for node in link.nodes if node.cache in artifacts]
+        nodes += [Node(OUTPUT, target) for target in link.targets]
+        if self.method.linear_path:
+            nodes += [Node(link.skip, target) for target in link.targets]
+        return {node: artifacts[node] for node in nodes}
 
     def train(
         self,
         link: Link,
         artifacts: Artifacts,
         iteration: int,
-        pseudolabels: Artifacts | None = None,
-        start: Artifacts | None = None,
+        pseudolabels: ByLayer | None = None,
+        start: Artifact | None = None,
         network: Network | None = None,
-    ) -> Artifacts:
+    ) -> Artifact:
         """One link. `start` holds its earlier weights, which a warm start takes up."""
-        needs = self.needs_of(link, artifacts)
-        for target in link.targets:
-            if pseudolabels and target in pseudolabels:
-                needs[f"pseudolabels.{target}"] = pseudolabels[target]
-            if self.settings.schedule.plateau:
-                needs[f"tuning.{target}"] = self.labels(artifacts, target, self.split.tuning)
-        if start and self.settings.warm_start:
-            needs["start"] = start[link.name]
-        folder = self.step_cache.submit(
+        tuned = link.targets if self.settings.schedule.plateau else ()
+        return self.submit(
             train_link,
-            needs,
+            self.needs_of(link, artifacts),
             link=link,
+            pseudolabels={k: v for k, v in (pseudolabels or {}).items() if k in link.targets},
+            tuning={name: self.labels(artifacts, name, self.split.tuning) for name in tuned},
+            start=start if self.settings.warm_start else None,
             network=network or self.settings.network,
             schedule=self.settings.schedule,
-            seed=self.seed(link.name, iteration),
+            seed=self.seed(str(link.name), iteration),
         )
-        return {link.name: folder}
 
     def sample_months(self, months: Iterable[int], already: int = 0) -> set[int]:
         """As many of these as the grid's size allows, spread over the years and the seasons."""
@@ -155,48 +154,46 @@ class TrainingPlan:
             months |= self.sample_months(own - months, already=len(own & months))
         return sorted(months)
 
+    def links_of(self, layer: str, *kinds: Kind) -> list[Link]:
+        return [link for link in self.links[layer] if link.kind in kinds]
+
     def hypergraph(
         self,
         baselines: Artifacts,
         held_out: Collection[Month],
         iteration: int,
-        pseudolabels: Artifacts | None = None,
+        pseudolabels: ByLayer | None = None,
         earlier: Artifacts | None = None,
-        kinds: Collection[str] = LINK_KINDS,
+        kinds: Collection[Kind] = LINK_KINDS,
     ) -> Artifacts:
         """Train the links of these kinds, first hop first; take the others from `earlier`."""
         artifacts = dict(baselines)
 
-        def add(*hop: str) -> None:
-            for link in (
-                link for links in self.links.values() for link in links if link.kind in hop
-            ):
-                if earlier is None or link.kind in kinds:
-                    artifacts.update(self.train(link, artifacts, iteration, pseudolabels, earlier))
-                else:
-                    artifacts[link.name] = earlier[link.name]
+        def add(*hop: Kind) -> None:
+            for link in (link for name in self.outputs for link in self.links_of(name, *hop)):
+                trained = earlier[link.name] if earlier else None
+                if trained is None or link.kind in kinds:
+                    trained = self.train(link, artifacts, iteration, pseudolabels, trained)
+                artifacts[link.name] = trained
 
-        add("E", "AH")
+        add(E, AH)
         months = self.second_hop_months(held_out)
-        for name in self.outputs if self.inputs else []:
-            *first_hop, aggregate, _ = self.links[name]
-            needs_median = len(self.outputs) > 1 and (earlier is None or "EH" in kinds)
-            medians = [link for link in first_hop if link.kind == "E"] * needs_median
-            for node, links in ((f"median.{name}", medians), (aggregate.name, [aggregate])):
-                if links:
-                    needs = self.dependencies_of_links(links, artifacts)
-                    artifacts[f"cache.{node}"] = self.step_cache.submit(
-                        steps.cache_node, needs, node=node, months=months
-                    )
-            if self.settings.anomalies:
-                trees = replace(aggregate, name=f"trees.{name}")
-                artifacts[trees.name] = self.step_cache.submit(
-                    steps.grow_trees,
-                    self.needs_of(trees, artifacts),
-                    link=trees,
-                    seed=self.seed(trees.name),
+        for name in self.outputs:
+            (aggregate,) = self.links_of(name, AH)
+            cached = {aggregate.name: [aggregate]}
+            if len(self.outputs) > 1 and EH in kinds:
+                cached[Node(MEDIAN, name)] = self.links_of(name, E)
+            for node, links in cached.items():
+                needs = self.dependencies_of_links(links, artifacts)
+                artifacts[node.cache] = self.submit(
+                    steps.cache_node, needs, node=node, months=months
                 )
-        add("EH", "CH")
+            for kind in self.other_kinds:
+                if fit := PREDICTORS[kind].fit:
+                    link = replace(aggregate, name=Node(kind, name))
+                    needs, seed = self.needs_of(link, artifacts), self.seed(str(link.name))
+                    artifacts[link.name] = self.submit(fit, needs, link=link, seed=seed)
+        add(EH, CH)
         return artifacts
 
     def dependencies_of_links(self, links: Iterable[Link], artifacts: Artifacts) -> Artifacts:
@@ -205,42 +202,38 @@ class TrainingPlan:
         for link in links:
             needs |= self.needs_of(link, artifacts) | {link.name: artifacts[link.name]}
             for node in link.nodes:  # for the months that its cache lacks
-                kind = "E" if kind_of(node) == "median" else "AH"
-                needs |= self.dependencies_of_links(
-                    (first for first in self.links[output_of(node)] if first.kind == kind),
-                    artifacts,
-                )
+                first_hop = self.links_of(node.layer, E if node.kind == MEDIAN else AH)
+                needs |= self.dependencies_of_links(first_hop, artifacts)
         return needs
-
-    def candidates(self, layer: str, pool: Collection[str] | None = None) -> list[str]:
-        """The layer's nodes of the kinds in `pool`: by default, all that the preset has."""
-        cheap = [f"{kind}.{layer}" for kind in CHEAP_KINDS] * self.settings.anomalies
-        nodes = [*(link.name for link in self.links[layer]), *cheap]
-        return [node for node in nodes if pool is None or kind_of(node) in pool]
 
     def dependencies_of_layer(self, layer: str, artifacts: Artifacts) -> Artifacts:
         """What any of the layer's nodes needs."""
-        own = {name: folder for name, folder in artifacts.items() if output_of(name) == layer}
+        own = {node: artifact for node, artifact in artifacts.items() if node.layer == layer}
         return own | self.dependencies_of_links(self.links[layer], artifacts)
+
+    def candidates(self, layer: str, pool: Collection[Kind] | None = None) -> list[Node]:
+        """The layer's nodes of the kinds in `pool`: by default, all that the preset has."""
+        nodes = [link.name for link in self.links[layer]]
+        nodes += [Node(kind, layer) for kind in self.other_kinds]
+        return [node for node in nodes if pool is None or node.kind in pool]
 
     def teachers(
         self,
         artifacts: Artifacts,
         months: Collection[Month] | None = None,
         kind: EnsembleKind | None = None,
-        pool: Collection[str] | None = None,
+        pool: Collection[Kind] | None = None,
     ) -> Artifacts:
         """An ensemble for each output, fitted on `months`: by default, as the preset has it."""
-        teachers = {}
+        teachers, others = {}, {k: v for k, v in artifacts.items() if k.kind != TEACHER}
         for name in self.outputs:
-            labels = artifacts[f"output.{name}"]
+            labels = artifacts[Node(OUTPUT, name)]
             if self.settings.ensemble_on_held_out:
                 labels = self.labels(artifacts, name, months or self.split.tuning)
-            needs = self.dependencies_of_layer(name, artifacts) | {"labels": labels}
-            needs.pop(f"teacher.{name}", None)
-            teachers[f"teacher.{name}"] = self.step_cache.submit(
+            teachers[Node(TEACHER, name)] = self.submit(
                 steps.fit_teacher,
-                needs,
+                self.dependencies_of_layer(name, others),
+                labels=labels,
                 candidates=self.candidates(name, pool),
                 kind=kind or self.settings.ensemble,
                 seed=self.seed("teacher", name),
@@ -248,45 +241,24 @@ class TrainingPlan:
         return teachers
 
     def pseudolabels(
-        self, artifacts: Artifacts, held_out: Collection[Month], by: str = "teacher"
-    ) -> Artifacts:
-        """By output, the teacher's maps for months that have an input and few or no labels."""
+        self, artifacts: Artifacts, held_out: Collection[Month], by: Kind = TEACHER
+    ) -> ByLayer:
+        """The teacher's maps for months that have an input and few or no labels."""
         with_input = {month for name in self.inputs for month in self.cube.months(name)}
         # Check months get none, so that they show how a link does on months that come later.
         open_months = with_input - self.unseen - self.split.check.intersection(held_out)
         labels = {}
         for name in self.outputs:
-            meta = Artifact(artifacts[f"output.{name}"]).meta
-            labelled = set(meta["months"]).difference(meta["sparse_months"])
+            output = artifacts[Node(OUTPUT, name)].description(OutputDescription)
+            labelled = set(output.months).difference(output.sparse_months)
             if months := sorted(self.sample_months(set(map(ordinal, open_months)) - labelled)):
-                needs = (
-                    self.dependencies_of_layer(name, artifacts) if by == "teacher" else artifacts
-                )
-                labels[name] = self.step_cache.submit(
-                    steps.teach, needs, node=f"{by}.{name}", months=months
+                needs = self.dependencies_of_layer(name, artifacts) if by == TEACHER else artifacts
+                labels[name] = self.submit(
+                    steps.cache_node, needs, node=Node(by, name), months=months
                 )
         return labels
 
-    def score(self, layer: str, nodes: Sequence[str], needs: Artifacts) -> Path:
-        labels = self.labels(needs, layer, self.split.check)
-        return self.step_cache.submit(
-            steps.score_nodes, needs | {"labels": labels}, nodes=list(nodes)
-        )
-
-    def score_paths(self, artifacts: Artifacts) -> Artifacts:
-        return {
-            name: self.score(
-                name,
-                [*self.candidates(name), f"teacher.{name}"],
-                self.dependencies_of_layer(name, artifacts),
-            )
-            for name in self.outputs
-        }
-
-    def shortlist(self, layer: str, errors: dict[str, float], with_aggregate: bool) -> list[Link]:
-        edges = sorted(
-            (link for link in self.links[layer] if link.kind == "E"),
-            key=lambda link: errors[link.name],
-        )
-        aggregate = [link for link in self.links[layer] if link.kind == "AH"] * with_aggregate
-        return [*aggregate, *edges[: self.settings.shortlist]]
+    def score(self, nodes: Sequence[Node], needs: Artifacts) -> Artifact:
+        """On the check months."""
+        labels = self.labels(needs, nodes[0].layer, self.split.check)
+        return self.submit(steps.score_nodes, needs, labels=labels, nodes=list(nodes))

@@ -1,19 +1,15 @@
-"""How far a link is trusted, region by region, over the climatology that it would replace."""
+"""Shrinkage: a prediction's weight, region by region, against the plainer one behind it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+from eo_fill.config.presets import ShrinkageSettings
 from eo_fill.model.data.arrays import zeroed
 from eo_fill.model.data.climatology import ratio
 from eo_fill.model.data.scaled_layers import OutputLayer
-
-HELD_OUT_WEIGHT = 2
-REGIONS_ACROSS = 12
-CROSSED_GAIN = 0.1
-SIGNIFICANT = 2.5
-PLAIN_GAIN = 0.15
+from eo_fill.model.fill.formula import blend
 
 
 @dataclass(frozen=True)
@@ -26,12 +22,8 @@ class Trial:
     seasonal: np.ndarray
     link: np.ndarray
 
-    def usual(self, trust: np.ndarray) -> np.ndarray:
-        return blend(self.climatology, self.seasonal, trust)
-
-
-def blend(fallback: np.ndarray, candidate: np.ndarray, trust: np.ndarray | float) -> np.ndarray:
-    return fallback + trust * (candidate - fallback)
+    def usual(self, seasonal_weight: np.ndarray) -> np.ndarray:
+        return blend(self.climatology, self.seasonal, seasonal_weight)
 
 
 class GainSums:
@@ -68,31 +60,33 @@ class GainSums:
         return float(agreement / boldness) if boldness else 1.0
 
 
-def seasonal_trust(
-    output: OutputLayer, cross_validated: GainSums, held_out: GainSums
+def seasonal_weight(
+    output: OutputLayer, cross_validated: GainSums, held_out: GainSums, settings: ShrinkageSettings
 ) -> np.ndarray:
-    """In the seasonal regression, over the plain monthly mean."""
-    shown = held_out.gain > 0 or cross_validated.gain >= CROSSED_GAIN
-    return shown * _regional_trust(output, cross_validated, held_out)
+    """The seasonal regression against the climatology."""
+    shown = held_out.gain > 0 or cross_validated.gain >= settings.cross_validated_gain
+    return shown * _regional_weight(output, cross_validated, held_out, settings)
 
 
-def link_trust(output: OutputLayer, cross_validated: GainSums, held_out: GainSums) -> np.ndarray:
-    """In the link, over that climatology.
+def link_weight(
+    output: OutputLayer, cross_validated: GainSums, held_out: GainSums, settings: ShrinkageSettings
+) -> np.ndarray:
+    """The link against the blend of those two.
 
     Only held-out months can show that there is skill at all. On a short record, tuning so many
     penalties gives even pure noise a large gain out of block.
     """
-    shown = held_out.significance >= SIGNIFICANT or held_out.gain >= PLAIN_GAIN
-    return shown * _regional_trust(output, cross_validated, held_out)
+    shown = held_out.significance >= settings.significance or held_out.gain >= settings.plain_gain
+    return shown * _regional_weight(output, cross_validated, held_out, settings)
 
 
-def _regional_trust(
-    output: OutputLayer, cross_validated: GainSums, held_out: GainSums
+def _regional_weight(
+    output: OutputLayer, cross_validated: GainSums, held_out: GainSums, settings: ShrinkageSettings
 ) -> np.ndarray:
     """1 where the bolder prediction holds up, falling to 0 where it does no good."""
     setup = output.setup
-    sums = (cross_validated.sums + HELD_OUT_WEIGHT * held_out.sums)[:2]
-    agreement, boldness = setup.blur(sums, max(min(setup.shape) / REGIONS_ACROSS, 2))
+    sums = (cross_validated.sums + settings.held_out_weight * held_out.sums)[:2]
+    agreement, boldness = setup.blur(sums, max(min(setup.shape) / settings.regions_across, 2))
     overall = ratio(sums[0].sum(), sums[1].sum(), 0)
     share = 0.75 * ratio(agreement, boldness, overall) + 0.25 * overall
     # At a best share of one half, the bolder prediction only ties with the fallback.

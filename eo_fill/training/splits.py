@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from eo_fill.config.tables import ModelConfig
+from eo_fill.config.presets import Settings
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import Month, span
@@ -11,9 +11,6 @@ from eo_fill.model.manifest import Roles
 
 FEWEST_LABELLED = 24
 FEWEST_SHARED = 6
-LONGEST_CHECK = 36
-MOST_TUNING = 24
-TUNING_BLOCK = 3
 
 
 @dataclass(frozen=True)
@@ -29,7 +26,7 @@ class Split:
         return self.tuning | self.check
 
 
-def check_trainable(cube: LayerCube, roles: Roles, config: ModelConfig) -> None:
+def check_trainable(cube: LayerCube, roles: Roles, settings: Settings) -> None:
     """Raise for a project that no model could be learned from."""
     for layer in roles.outputs:
         count = len(cube.months(layer))
@@ -52,29 +49,29 @@ def check_trainable(cube: LayerCube, roles: Roles, config: ModelConfig) -> None:
                 f"{max(labelled)}), so nothing can be learned from it. Give it at least "
                 f"{FEWEST_SHARED} months that an output has too, or remove it."
             )
-    if not roles.inputs and not config.settings().anomalies:
+    if not roles.inputs and not settings.method.linear_path:
         raise EoFillError(
             'model.preset = "paper" needs at least one input layer. Add one, or use "standard".'
         )
 
 
-def plan_split(cube: LayerCube, roles: Roles) -> Split:
+def plan_split(cube: LayerCube, roles: Roles, settings: Settings) -> Split:
     """Hold out about three eighths of each record, less of a long one and never over half."""
     labelled = {layer: cube.months(layer) for layer in roles.outputs}
-    calendar = span(m for layer in [*roles.inputs, *roles.outputs] for m in cube.months(layer))
+    calendar = span(m for layer in roles.layers for m in cube.months(layer))
     shortest_first = sorted(labelled.values(), key=len)
     check: set[Month] = set()
     tuning: set[Month] = set()
     for months in shortest_first:
-        wanted = min(len(months) // 4, LONGEST_CHECK)
+        wanted = min(len(months) // 4, settings.most_check_months)
         if len(check.intersection(months)) < wanted / 2:
             gap_is_before = calendar.index(months[0]) > calendar[::-1].index(months[-1])
             blocks = _blocks_from_the_ends(months if gap_is_before else months[::-1], wanted)
             check |= _first_affordable(blocks, check, labelled)
     for months in shortest_first:
-        wanted = min(len(months) // 8, MOST_TUNING)
+        wanted = min(len(months) // 8, settings.most_tuning_months)
         free = [month for month in months if month not in check]
-        for block in _spread_blocks(free, wanted // TUNING_BLOCK):
+        for block in _spread_blocks(free, wanted // settings.tuning_block, settings.tuning_block):
             if len(tuning.intersection(months)) < wanted:
                 tuning |= _first_affordable(iter([block]), check | tuning, labelled)
     for layer, months in labelled.items():
@@ -93,16 +90,16 @@ def _blocks_from_the_ends(months: Sequence[Month], longest: int) -> Iterator[set
             yield set(months[start : start + length])
 
 
-def _spread_blocks(months: Sequence[Month], count: int) -> Iterator[set[Month]]:
+def _spread_blocks(months: Sequence[Month], count: int, length: int) -> Iterator[set[Month]]:
     """Evenly spaced blocks, each moved to a season that the earlier ones took least."""
     taken: list[str] = []
     share = len(months) // max(count, 1)
     for first in range(0, share * count, share):
         starts = sorted(
-            range(first, first + share - TUNING_BLOCK + 1),
+            range(first, first + share - length + 1),
             key=lambda start: abs(start - first - share // 2),
         )
-        blocks = [months[start : start + TUNING_BLOCK] for start in starts]
+        blocks = [months[start : start + length] for start in starts]
         block = min(blocks, key=lambda block: sum(taken.count(month[5:]) for month in block))
         taken += [month[5:] for month in block]
         yield set(block)

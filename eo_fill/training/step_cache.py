@@ -1,33 +1,29 @@
-"""Runs the steps of training as a Dask graph, keeping each result under a key of its inputs."""
+"""Runs the steps of training, keeping each result under a key of all that went into it."""
 
-import json
-import shutil
-import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import asdict, dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, Future
-
-from eo_fill.compute.dask_executor import results, submit
+from eo_fill.compute.executor import Executor, Task
 from eo_fill.core.cube import LayerCube
-from eo_fill.core.files import digest_of
-from eo_fill.core.progress import PhaseRunner, Progress, run_directly
-from eo_fill.model.artifacts import Artifact
+from eo_fill.core.files import digest_of, replacing
+from eo_fill.core.progress import PhaseRunner, Progress, no_progress, run_directly
+from eo_fill.model.artifacts import Artifact, Artifacts
 from eo_fill.model.data.patches import Setup
 from eo_fill.model.hypergraph import Hypergraph
 
 Step = Callable[..., None]
-Artifacts = dict[str, Path]
-"""Folders by the name that a graph knows them by. They may be still to come."""
+"""Takes the artifact to write, the hypergraph of those that it needs, and its own arguments."""
 
 
 @dataclass(frozen=True)
-class Reading:
-    """A record as a step's argument, keyed by the digests of what the step reads from it."""
+class KeyedCube:
+    """A cube as a step's argument, with the digests of what the step reads from it."""
 
     cube: LayerCube
     digests: object = None
@@ -38,70 +34,56 @@ class StepCache:
         self,
         folder: Path,
         setup: Setup,
-        client: Client,
-        resources: Mapping[str, float] | None,
-        progress: Progress,
+        executor: Executor,
+        progress: Progress = no_progress,
         phase: PhaseRunner = run_directly,
     ) -> None:
         self.folder, self.setup = folder.resolve(), setup
-        self.client, self.resources, self.progress = client, resources, progress
-        self._phase = phase
+        self._executor, self._progress, self._phase = executor, progress, phase
         self._context = digest_of(version("eo-fill"), asdict(setup))
-        self._pending: dict[Path, Future] = {}
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self._pending: dict[Artifact, Task] = {}
+        self._known: dict[str, Artifact] = {}
 
-    def submit(self, step: Step, needs: Artifacts, **arguments: Any) -> Path:
-        """Submit a step, unless its result exists or is on its way."""
-        described = json.dumps(
-            arguments,
-            sort_keys=True,
-            default=lambda value: value.digests if isinstance(value, Reading) else asdict(value),
-        )
-        needed = {name: folder.name for name, folder in needs.items()}
-        folder = self.folder / f"{step.__name__}-{digest_of(self._context, described, needed)}"
-        if folder not in self._pending and not folder.exists():
-            plain = {k: v.cube if isinstance(v, Reading) else v for k, v in arguments.items()}
-            self._pending[folder] = submit(
-                self.client,
-                self.resources,
-                step,
-                _Task(step, folder, self.setup, dict(needs), plain),
-                *(self._pending[other] for other in needs.values() if other in self._pending),
-            )
-        return folder
+    def submit(self, step: Step, needs: Artifacts, **arguments: Any) -> Artifact:
+        """The step's artifact, which exists after the next `wait`."""
+        after: set[Artifact] = set()
+
+        def key(value: object) -> object:
+            if isinstance(value, Artifact):
+                after.add(value)
+                return value.folder.name
+            if isinstance(value, dict):
+                return {str(name): key(own) for name, own in value.items()}
+            return value.digests if isinstance(value, KeyedCube) else repr(value)
+
+        name = f"{step.__name__}-{digest_of(self._context, key(needs), key(arguments))}"
+        out = self._known.setdefault(name, Artifact(self.folder / name))
+        if out not in self._pending and not out.folder.exists():
+            call = partial(_run, step, out.folder, self.setup, dict(needs), arguments)
+            earlier = [self._pending[other] for other in after if other in self._pending]
+            self._pending[out] = Task(call, step, earlier)
+        return out
 
     def wait(self, label: str) -> None:
-        """Wait for all that has been submitted."""
-        futures, self._pending = list(self._pending.values()), {}
+        """Run all that has been submitted."""
+        tasks, self._pending = list(self._pending.values()), {}
 
-        def wait() -> None:
-            with closing(results(self.client, self.resources, futures)) as finished:
-                self.progress(label, 0, len(futures))
+        def run() -> None:
+            self._progress(label, 0, len(tasks))
+            with closing(self._executor.run(tasks)) as finished:
                 for done, _ in enumerate(finished, start=1):
-                    self.progress(label, done, len(futures))
+                    self._progress(label, done, len(tasks))
 
-        if futures:
-            self._phase(label, wait)
+        if tasks:
+            self._phase(label, run)
 
 
-@dataclass(frozen=True)
-class _Task:
-    step: Step
-    folder: Path
-    setup: Setup
-    needs: Artifacts
-    arguments: dict[str, Any]
-
-    def __call__(self, *after: Path) -> Path:
-        # Dask repeats a task whose worker died, also one that had finished.
-        if self.folder.exists():
-            return self.folder
-        partial = self.folder.with_name(f".partial-{uuid.uuid4().hex}")
-        partial.mkdir()
-        try:
-            self.step(Artifact(partial), Hypergraph(self.setup, self.needs), **self.arguments)
-            if not self.folder.exists():
-                partial.rename(self.folder)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
-        return self.folder
+def _run(step: Step, folder: Path, setup: Setup, needs: Artifacts, arguments: dict) -> None:
+    # Dask repeats a task whose worker died, also one that had finished.
+    if folder.exists():
+        return
+    # Copies of artifacts, so that what a step loads is let go when it ends.
+    own = {k: v.cube if isinstance(v, KeyedCube) else deepcopy(v) for k, v in arguments.items()}
+    with replacing(folder, durable=False) as unfinished:
+        unfinished.mkdir()
+        step(Artifact(unfinished), Hypergraph(setup, deepcopy(needs)), **own)

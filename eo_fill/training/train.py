@@ -1,117 +1,110 @@
-"""From a record to a finished model: a trial without the held-out months, then a refit on all."""
+"""From a cube to a finished model: a trial without the held-out months, then a refit on all."""
 
 import shutil
-import uuid
-from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 
-from distributed import Client
-
-from eo_fill.config.tables import ModelConfig
+from eo_fill.compute.executor import Executor
+from eo_fill.config.presets import Settings
 from eo_fill.core.cube import LayerCube, MaskedCube
-from eo_fill.core.files import flush
+from eo_fill.core.files import replacing
 from eo_fill.core.months import from_ordinal, ordinal
 from eo_fill.core.progress import PhaseRunner, Progress, no_progress, run_directly
-from eo_fill.model.artifacts import CACHE_PREFIX, Artifact
+from eo_fill.model.artifacts import CACHE_PREFIX, Artifact, Artifacts
+from eo_fill.model.data.patches import Setup
+from eo_fill.model.fill.formula import Calibration
+from eo_fill.model.fill.layer_filler import ValidationDescription
 from eo_fill.model.keys import data_digests, model_id
-from eo_fill.model.manifest import (
-    MANIFEST_NAME,
-    LayerModel,
-    Manifest,
-    PathWeight,
-    Roles,
-    Validation,
+from eo_fill.model.manifest import MANIFEST_NAME, LayerModel, Manifest, PathWeight, Roles
+from eo_fill.model.networks.ensembles import TeacherDescription
+from eo_fill.model.topology import (
+    AH,
+    CALIBRATION,
+    CH,
+    CLIMATOLOGY,
+    SEASONAL,
+    STUDENT,
+    TEACHER,
+    VALIDATION,
+    Node,
 )
-from eo_fill.model.topology import output_of
-from eo_fill.training.calibration import TRIAL_PREFIX, calibrate
+from eo_fill.training.calibration import calibrate
 from eo_fill.training.iterations import Iteration, converge
-from eo_fill.training.plan import TrainingPlan, setup_of
+from eo_fill.training.plan import TrainingPlan
 from eo_fill.training.splits import check_trainable, plan_split
-from eo_fill.training.step_cache import Artifacts, Reading, StepCache
+from eo_fill.training.step_cache import KeyedCube, StepCache
 from eo_fill.training.validation import validate
 
 
 def train_model(
     cube: LayerCube,
     roles: Roles,
-    config: ModelConfig,
+    settings: Settings,
     models: Path,
-    client: Client,
-    resources: Mapping[str, float] | None = None,
+    executor: Executor,
     progress: Progress = no_progress,
     phase: PhaseRunner = run_directly,
 ) -> Path:
     """Train a model into `models`, resuming from whatever an earlier attempt finished."""
-    check_trainable(cube, roles, config)
-    folder = models / model_id(cube, roles, config)
+    check_trainable(cube, roles, settings)
+    folder = models / model_id(cube, roles, settings)
     work = models / ".work" / folder.name
     if not folder.exists():
-        settings = config.settings()
-        setup = setup_of(cube, roles, settings)
-        step_cache = StepCache(work, setup, client, resources, progress, phase)
-        build_model(
-            TrainingPlan(step_cache, cube, settings, plan_split(cube, roles)), roles, folder
-        )
+        steps = StepCache(work, Setup.of(cube, roles, settings.method), executor, progress, phase)
+        split = plan_split(cube, roles, settings)
+        build_model(TrainingPlan(steps, cube, settings, split), roles, folder)
     shutil.rmtree(work, ignore_errors=True)
     return folder
 
 
 def build_model(plan: TrainingPlan, roles: Roles, folder: Path) -> None:
-    settings, step_cache, split = plan.settings, plan.step_cache, plan.split
     iteration = converge(plan) if plan.inputs else None
-    trial = _published(iteration, plan) if iteration else plan.baselines(split.held_out)
-    final = trial
-    if settings.safeguards:
+    final = trial = (
+        _published(iteration, plan) if iteration else plan.baselines(plan.split.held_out)
+    )
+    if plan.settings.refit:
         final = _refit(iteration, plan) if iteration else plan.baselines(())
-
-    finishing: Artifacts = {}
+    artifacts = dict(final)
     for layer in plan.outputs:
-        finishing |= _calibrate(plan, roles, layer, trial, final)
-    step_cache.wait("Training: calibrating")
+        artifacts |= _calibrate(plan, roles, layer, trial, final)
+    plan.wait("Validating and calibrating")
 
-    artifacts = final | finishing
     manifest = Manifest(
         id=folder.name,
-        settings=asdict(settings) | {"iterations_run": iteration.number if iteration else 0},
+        settings=plan.settings,
+        iterations_run=iteration.number if iteration else 0,
         roles=roles,
-        shape=plan.setup.shape,
         last_month=from_ordinal(plan.setup.last),
         data=data_digests(plan.cube, roles),
         layers={name: _describe(plan, name, artifacts, iteration) for name in plan.outputs},
     )
-    _assemble(folder, step_cache, artifacts, manifest)
-
-
-def _published_node(plan: TrainingPlan, layer: str) -> str:
-    if not plan.inputs:
-        return f"seasonal.{layer}"
-    return f"{'teacher' if curriculum.settings.publish == 'teacher' else 'student'}.{layer}"
+    with replacing(folder) as unfinished:
+        no_caches = shutil.ignore_patterns(f"{CACHE_PREFIX}*")
+        for node, artifact in artifacts.items():
+            if not node.is_cache:
+                shutil.copytree(artifact.folder, unfinished / str(node), ignore=no_caches)
+        Artifact(unfinished).describe(plan.setup)
+        (unfinished / MANIFEST_NAME).write_text(manifest.model_dump_json(indent=1))
 
 
 def _published(iteration: Iteration, plan: TrainingPlan) -> Artifacts:
     if plan.settings.publish == "teacher":
         return iteration.artifacts
-    best = {f"student.{name}": students[0].folder for name, students in iteration.students.items()}
+    best = {Node(STUDENT, name): own[0].artifact for name, own in iteration.students.items()}
     return iteration.artifacts | best
 
 
 def _refit(iteration: Iteration, plan: TrainingPlan) -> Artifacts:
     """Give the held-out months back. Edges, which the teachers lean on least, stay as they are."""
-    settings, number = plan.settings, iteration.number + 1
-    baselines = plan.baselines(())
-    artifacts = plan.hypergraph(
-        baselines, (), number, earlier=iteration.artifacts, kinds=("AH", "CH")
-    )
+    settings, number, baselines = plan.settings, iteration.number + 1, plan.baselines(())
+    artifacts = plan.hypergraph(baselines, (), number, earlier=iteration.artifacts, kinds=(AH, CH))
     artifacts |= plan.teachers(iteration.artifacts, plan.split.held_out)
-    plan.step_cache.wait("Training on all months")
+    plan.wait("Training on all months")
     if settings.publish == "teacher":
         return artifacts
     pseudolabels = plan.pseudolabels(artifacts, ()) if settings.iterations > 1 else None
     for name, (best, *_) in iteration.students.items():
-        start = {best.link.name: best.folder}
-        trained = plan.train(best.link, baselines, number, pseudolabels, start)
-        artifacts[f"student.{name}"] = trained[best.link.name]
+        student = plan.train(best.link, baselines, number, pseudolabels, best.artifact)
+        artifacts[Node(STUDENT, name)] = student
     return artifacts
 
 
@@ -121,43 +114,37 @@ def _calibrate(
     """Validate the trial as it would be published, and calibrate the final model."""
     split, cube = plan.split, plan.cube
     without_held_out = MaskedCube(cube, dict.fromkeys(plan.outputs, split.held_out))
+    published = TEACHER if plan.settings.publish == "teacher" else STUDENT
 
     def needed(artifacts: Artifacts) -> Artifacts:
-        return {
-            name: folder
-            for name, folder in artifacts.items()
-            if output_of(name) == layer or not name.startswith("student.")
-        }
+        return {k: v for k, v in artifacts.items() if k.layer == layer or k.kind != STUDENT}
 
     def calibration(
         artifacts: Artifacts, seen: LayerCube, months: frozenset[str], for_holes: bool
     ) -> Artifacts:
-        evidence = needed(trial) | {"labels": plan.labels(trial, layer, months)}
-        folder = plan.step_cache.submit(
+        calibrated = plan.submit(
             calibrate,
-            needed(artifacts) | {TRIAL_PREFIX + name: folder for name, folder in evidence.items()},
-            cube=Reading(seen),
-            layer=layer,
-            node=_published_node(plan, layer),
+            needed(artifacts),
+            cube=KeyedCube(seen),
+            node=Node(published if plan.inputs else SEASONAL, layer),
+            trial=needed(trial),
+            labels=plan.labels(trial, layer, months),
             valid_range=roles.valid_ranges.get(layer, (None, None)),
-            safeguards=plan.settings.safeguards,
             for_holes=for_holes,
             seed=plan.seed("calibration", layer),
         )
-        return {f"calibration.{layer}": folder}
+        return {Node(CALIBRATION, layer): calibrated}
 
     check = sorted(split.check.intersection(cube.months(layer)))
-    validation = plan.step_cache.submit(
+    validation = plan.submit(
         validate,
         needed(trial) | calibration(trial, without_held_out, split.tuning, for_holes=False),
-        cube=Reading(without_held_out),
-        truth=Reading(cube, [cube.digest(layer, month) for month in check]),
+        cube=KeyedCube(without_held_out),
+        truth=KeyedCube(cube, [cube.digest(layer, month) for month in check]),
         layer=layer,
         months=[ordinal(month) for month in check],
     )
-    return {f"validation.{layer}": validation} | calibration(
-        final, cube, split.held_out, for_holes=True
-    )
+    return {Node(VALIDATION, layer): validation} | calibration(final, cube, split.held_out, True)
 
 
 def _describe(
@@ -166,45 +153,22 @@ def _describe(
     name, paths = "climatology", []
     if iteration:
         by_teacher = plan.settings.publish == "teacher"
-        name = "teacher" if by_teacher else iteration.students[layer][0].link.name
-        teacher = Artifact(artifacts[f"teacher.{layer}"]).meta
+        name = "teacher" if by_teacher else str(iteration.students[layer][0].link.name)
+        teacher = artifacts[Node(TEACHER, layer)].description(TeacherDescription)
         links = {link.name: link for link in plan.links[layer]}
-        for node, weight in zip(teacher["candidates"], teacher["weights"], strict=True):
-            link = links.get(node)
-            sources = [*link.inputs, *map(output_of, link.nodes)] if link else []
+        for node, weight in zip(teacher.candidates, teacher.weights, strict=True):
+            sources = [] if node.kind in (CLIMATOLOGY, SEASONAL) else list(plan.inputs)
+            if link := links.get(node):
+                sources = [*link.inputs, *(other.layer for other in link.nodes)]
+            kind, error = link.kind if link else "cheap", iteration.errors[node]
             paths.append(
                 PathWeight(
-                    name=node,
-                    kind=link.kind if link else "cheap",
-                    sources=list(plan.inputs)
-                    if node.startswith(("regression", "trees"))
-                    else sources,
-                    weight=weight,
-                    relative_mse=iteration.errors[layer][node],
+                    name=str(node), kind=kind, sources=sources, weight=weight, relative_mse=error
                 )
             )
     return LayerModel(
         link=name,
-        predictors=Artifact(artifacts[f"calibration.{layer}"]).meta["predictors"],
-        validation=Validation(**Artifact(artifacts[f"validation.{layer}"]).meta["summary"]),
+        predictors=list(artifacts[Node(CALIBRATION, layer)].description(Calibration).predictors),
+        validation=artifacts[Node(VALIDATION, layer)].description(ValidationDescription).summary,
         paths=paths,
     )
-
-
-def _assemble(
-    folder: Path, step_cache: StepCache, artifacts: Artifacts, manifest: Manifest
-) -> None:
-    """Copy the parts, less their caches, into a folder that appears whole or not at all."""
-    partial = step_cache.folder / f".partial-{uuid.uuid4().hex}"
-    for name, source in artifacts.items():
-        if not name.startswith("cache."):
-            shutil.copytree(
-                source, partial / name, ignore=shutil.ignore_patterns(f"{CACHE_PREFIX}*")
-            )
-    Artifact(partial).describe(**asdict(step_cache.setup))
-    (partial / MANIFEST_NAME).write_text(manifest.model_dump_json(indent=1))
-    for path in partial.rglob("*"):
-        if path.is_file():
-            flush(path)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    partial.rename(folder)

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,32 +15,31 @@ from eo_fill.model.data.arrays import to_half
 from eo_fill.model.data.climatology import ratio
 from eo_fill.model.fill.first_guess import FirstGuess
 from eo_fill.model.fill.intervals import covering_size
-from eo_fill.model.fill.layer_filler import GapWidths, LayerFiller
+from eo_fill.model.fill.layer_filler import GapWidths, LayerFiller, ValidationDescription
 from eo_fill.model.hypergraph import Hypergraph
 from eo_fill.model.manifest import AgeError, Validation
+from eo_fill.model.topology import CALIBRATION, REGRESSION, SEASONAL, Node
 
 AGE_CLASSES = (1, 3, 6, 12, 24)
-BASELINES = {"seasonal": "climatology with trend", "regression": "per-cell regression"}
+BASELINES = {SEASONAL: "climatology with trend", REGRESSION: "per-cell regression"}
 ERROR_MAP_COLUMNS = 180
-# Out-of-block errors cover the whole record, so they count as this many check months.
-PRIOR_MONTHS = 24
 
 
 def validate(
-    artifact: Artifact,
+    out: Artifact,
     graph: Hypergraph,
     cube: LayerCube,
     truth: LayerCube,
     layer: str,
     months: Sequence[int],
 ) -> None:
-    """`record` lacks the held-out months, which `truth` has."""
-    setup = graph.setup
-    live = Hypergraph(setup, graph.folders, live=True)
-    first_guess = FirstGuess(live, cube, layer, live.artifacts[f"calibration.{layer}"])
+    """`cube` lacks the held-out months, which `truth` has."""
+    setup, prior = graph.setup, graph.method.intervals
+    calibration = graph.artifacts[Node(CALIBRATION, layer)]
+    first_guess = FirstGuess(replace(graph, uses_caches=False), cube, calibration)
     output = first_guess.output
     ages = {month: min(abs(month - known) for known in output.months) for month in months}
-    filler = LayerFiller(first_guess, GapWidths(longest=max(ages.values())))
+    filler = LayerFiller(first_guess, GapWidths(max(ages.values()), prior.factor, prior.growth))
     stride = math.ceil(setup.shape[1] / ERROR_MAP_COLUMNS)
     sums: dict[str, dict[int, ErrorSums]] = defaultdict(dict)
     squared, covered = np.zeros((2, *setup.shape)), 0.0
@@ -50,8 +49,8 @@ def validate(
         values, _, lower, upper = filler.fill(month)
         methods = {"fill": values, "climatology": usual}
         for kind, name in BASELINES.items():
-            if f"{kind}.{layer}" in graph.artifacts:
-                methods[name] = output.physical(month, *graph.maps(f"{kind}.{layer}", [month]))
+            if Node(kind, layer) in graph.artifacts:
+                methods[name] = output.physical(month, *graph.maps(Node(kind, layer), [month]))
         for name, predicted in methods.items():
             sums[name][month] = error_sums(predicted, observed, usual, setup.area)
         squared += np.nan_to_num(np.array([values - observed, usual - observed], np.float64) ** 2)
@@ -80,12 +79,11 @@ def validate(
         spread_ratio=overall.spread_ratio,
         by_age=_by_age(sums, {month: ages[month] for month in scored}),
     )
-    artifact.save(
+    out.save(
         skill=ratio(squared[0], squared[1], np.nan).astype(np.float32), errors=np.stack(thinned)
     )
-    artifact.describe(
-        summary=summary.model_dump(), widths=asdict(_widths(filler.widths, misses, ages))
-    )
+    widths = _widths(filler.widths, misses, ages, prior.prior_months)
+    out.describe(ValidationDescription(summary, widths))
 
 
 def _age_groups(ages: Mapping[int, int]) -> list[list[int]]:
@@ -108,7 +106,7 @@ def _by_age(sums: Mapping[str, Mapping[int, ErrorSums]], ages: Mapping[int, int]
 
 
 def _widths(
-    prior: GapWidths, misses: Mapping[int, np.ndarray], ages: Mapping[int, int]
+    prior: GapWidths, misses: Mapping[int, np.ndarray], ages: Mapping[int, int], prior_months: int
 ) -> GapWidths:
     """Move the widths towards those that would have covered the check months."""
     months = [month for month in misses if len(misses[month])]
@@ -117,13 +115,13 @@ def _widths(
     log_age = np.log([ages[month] for month in months])
     needed = np.log([covering_size(misses[month]) for month in months]).clip(-1.5, 1.5)
     centred = log_age - log_age.mean()
-    steeper = max(float(centred @ needed / (centred @ centred + PRIOR_MONTHS)), -prior.growth)
+    steeper = max(float(centred @ needed / (centred @ centred + prior_months)), -prior.growth)
     pooled = np.concatenate(
         [
             misses[month] / np.exp(steeper * step)
             for month, step in zip(months, centred, strict=True)
         ]
     )
-    wider = np.log(max(covering_size(pooled), 0.5)) * len(months) / (len(months) + PRIOR_MONTHS)
+    wider = np.log(max(covering_size(pooled), 0.5)) * len(months) / (len(months) + prior_months)
     factor = prior.factor * float(np.exp(wider - steeper * log_age.mean()))
     return GapWidths(prior.longest, factor, prior.growth + steeper)

@@ -20,8 +20,7 @@ def compare(job: Job, archive_path: Path, options: Options) -> None:
     project, archive = job.project, Archive(archive_path)
     roles, folder = stages.roles_of(project, archive), project.folder / "evaluation"
     plan_periods(archive, roles, options.split)  # a faulty split fails before a cluster starts
-    cluster = job.cluster()
-    cluster.check_libraries()
+    job.executor().check_libraries()
     from eo_fill.evaluation import evaluate
 
     results = evaluate.evaluate(
@@ -30,8 +29,7 @@ def compare(job: Job, archive_path: Path, options: Options) -> None:
         project.model,
         options,
         folder,
-        cluster.client,
-        cluster.resources,
+        job.executor(),
         job.progress,
         job.run_phase,
     )
@@ -40,7 +38,7 @@ def compare(job: Job, archive_path: Path, options: Options) -> None:
         f"{name} {method['arpi']:.1f}" for name, method in (results["baselines"] | methods).items()
     )
     job.summary.notes += [
-        f"ARPI over the best supervised edge: {', '.join(figures)}",
+        f"Improvement on the best one-input network, in % (ARPI): {', '.join(figures)}",
         f"Results: {folder / evaluate.RESULTS_NAME}",
         f"Report: {folder / evaluate.REPORT_NAME}",
     ]

@@ -13,10 +13,10 @@ from prefect.context import FlowRunContext
 from slugify import slugify
 
 from eo_fill.config.project import load_project, project_file_at
+from eo_fill.core.display import ProgressLines, show_progress
 from eo_fill.core.errors import EoFillError
 from eo_fill.operations.job import Job
 from eo_fill.operations.summary import LayerOutcome
-from eo_fill_flows.display import ProgressLines, show_progress
 from eo_fill_flows.phases import run_as_task
 
 SUMMARY_KEY, SKILL_KEY = "eo-fill-summary", "eo-fill-skill"

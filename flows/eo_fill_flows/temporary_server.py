@@ -1,4 +1,4 @@
-"""The Prefect server of a run that has none configured. Runs as a companion process.
+"""The Prefect server of a run that has none configured. Runs as a child process.
 
 Prefect's own temporary server takes longer to start, needs no password, prints tracebacks on
 Ctrl-C and outlives a killed run. This one serves the same application from the same database.

@@ -27,10 +27,10 @@ def test_weighted_errors_worked_by_hand():
     assert sums.spread_ratio == pytest.approx((13 / 12) ** 0.5)
 
 
-def test_rpi_and_the_arpi_of_a_row_in_the_paper():
+def test_relative_improvements_worked_by_hand():
     assert (metrics.rpi(0.3, 0.2), metrics.rpi(0.1, 0.2)) == pytest.approx((50, -50))
-    row = [4.79, 14.80, 12.39, 9.50, 0.25, 4.91, 6.03]
-    assert metrics.arpi(row) == pytest.approx(7.52, abs=0.005)
+    # The mean of each layer's improvement, which is not the improvement of the mean error.
+    assert metrics.arpi([metrics.rpi(3, 2), metrics.rpi(0.1, 0.1)]) == 25
 
 
 def test_temporal_variance_worked_by_hand():

@@ -9,7 +9,8 @@ from eo_fill.config.tables import ModelConfig
 from eo_fill.core.errors import EoFillError
 from eo_fill.evaluation.evaluate import evaluate, network_of_size
 from eo_fill.evaluation.options import parse_options, plan_periods
-from tests.synthetic_record import MONTHS, MemoryCube, one_worker, roles_of, synthetic_layers
+from eo_fill.training.link_training import train_link
+from tests.synthetic_record import MONTHS, Counting, MemoryCube, roles_of, synthetic_layers
 from tests.tiny_project import checksums
 
 LAYERS = {name: cube for name, cube in synthetic_layers().items() if name != "heat"}
@@ -23,35 +24,29 @@ def runs(tmp_path_factory):
     withheld = (np.arange(len(MONTHS)) >= 36)[:, None, None]
     altered = LAYERS | {name: LAYERS[name] * (1 + 9 * withheld) for name in ROLES.outputs}
     found = []
-    with one_worker() as client:
-        for layers in (LAYERS, altered):
-            folder = tmp_path_factory.mktemp("evaluation")
-            record, config = MemoryCube(layers), ModelConfig(steps=5)
-            found.append((evaluate(record, ROLES, config, OPTIONS, folder, client), folder))
+    for layers in (LAYERS, altered):
+        folder, executor = tmp_path_factory.mktemp("evaluation"), Counting()
+        results = evaluate(
+            MemoryCube(layers), ROLES, ModelConfig(steps=5), OPTIONS, folder, executor
+        )
+        found.append((results, folder, executor.done))
     return found
 
 
 def test_withheld_values_change_nothing_that_is_trained_or_chosen(runs):
     def learned(folder):
-        (work,) = (folder / ".work").iterdir()
-        scoring = ("measure", "fill_months")  # the second is keyed by its model's path
-        return {
-            path: digest for path, digest in checksums(work).items() if not path.startswith(scoring)
-        }
+        kinds = ("weights.safetensors", "booster.ubj", "coefficients.npy", "manifest.json")
+        return sorted(digest for path, digest in checksums(folder).items() if path.endswith(kinds))
 
-    (results, folder), (other_results, other_folder) = runs
-    assert {path.split("-")[0] for path in learned(folder)} >= {
-        "train_link",
-        "fit_teacher",
-        "model",
-    }
+    (results, folder, _), (other_results, other_folder, _) = runs
+    assert len(learned(folder)) > 30
     assert learned(folder) == learned(other_folder)
     assert results["published"]["arpi"] != other_results["published"]["arpi"]
 
 
 def test_each_link_is_trained_once(runs):
     # 8 links; for each output 2 students, then AH, CH and the student refitted; MTE twice.
-    assert len(list(runs[0][1].glob(".work/*/train_link-*"))) == 8 + 2 * (2 + 3) + 2
+    assert runs[0][2].count(train_link) == 8 + 2 * (2 + 3) + 2
 
 
 def test_the_baselines_match_plain_numpy(runs):
@@ -61,7 +56,7 @@ def test_the_baselines_match_plain_numpy(runs):
     truth = LAYERS["leaf"][36:54]
     climatology = np.tile(usual, (2, 1, 1))[:18]
     trend = climatology + slope * np.repeat([2, 3], 12)[:18, None, None]
-    area = np.cos(np.deg2rad(MemoryCube(LAYERS).lat))[:, None] * np.isfinite(truth)
+    area = np.cos(np.deg2rad(MemoryCube(LAYERS).grid.lat))[:, None] * np.isfinite(truth)
     extent = np.nanmax(years[:3]) - np.nanmin(years[:3])
     baselines = runs[0][0]["baselines"]
     for name, guess in (("climatology", climatology), ("climatology with trend", trend)):
@@ -96,10 +91,9 @@ def test_the_flow_writes_every_comparison_and_leaves_the_product(flows, publishe
 
 
 def test_counts_and_dates_give_the_same_periods():
-    by_count, by_date = (
-        plan_periods(MemoryCube(LAYERS), ROLES, s) for s in ("36, 18, 18", "2004-01,2005-07")
-    )
-    assert by_count == by_date
+    splits = "36, 18, 18", "2004-01,2005-07", "2004-01..2005-06"
+    by_count, *by_date = (plan_periods(MemoryCube(LAYERS), ROLES, split) for split in splits)
+    assert by_date == [by_count] * 2
     assert (by_count.labelled, by_count.test) == (MONTHS[:36], MONTHS[36:54])
 
 

@@ -95,11 +95,10 @@ def test_ctrl_c_is_quiet_and_stops_the_temporary_server_and_the_local_cluster(tm
     with servers.background(["eo-fill", "run", file], log) as run:
         servers.wait_for(lambda: "Train" in log.read_text() or run.poll() is not None)
         children = psutil.Process(run.pid).children(recursive=True)
-        commands = " ".join(part for child in children for part in child.cmdline())
+        ports = [one for child in children for one in child.net_connections() if not one.raddr]
         os.killpg(run.pid, signal.SIGINT)
         assert run.wait(servers.PATIENCE_SECONDS) == 130, log.read_text()
-    assert "temporary_server" in commands
-    assert "local_cluster" in commands
+    assert len(ports) >= 3  # those of the server, the scheduler and a worker
     *progress, last = log.read_text().splitlines()
     assert last == "Interrupted. The same command carries on from here."
     assert not [line for line in progress if "Traceback" in line or "WARN" in line.upper()]

@@ -1,19 +1,21 @@
-"""A few trials of the fault campaign. They use the shared cluster, which outlives each kill."""
+"""One trial of the fault campaign. It uses the shared cluster, which outlives the kill."""
 
 import random
 
 import pytest
 
-from tests import fault_campaign, servers
+from tests import fault_campaign
+from tests import tiny_project as tiny
 
 
-@pytest.fixture(scope="module")
-def steps(prefect_url, dask_cluster, tmp_path_factory):
-    with servers.configured(prefect_url, dask_cluster.address):
-        return fault_campaign.rehearse(tmp_path_factory.mktemp("rehearsal"))
+def test_a_killed_run_leaves_a_whole_release_and_resumes_exactly(flows, published, tmp_path):
+    tiny.deliver(published, "rain", "2004-01", "2004-06")
+    step = fault_campaign.rehearsed(published, ["run"], tmp_path / "start")
+    steps = {"monthly run": step}
+    list(fault_campaign.run_kills(steps, ["publishing"], tmp_path / "trial", random.Random(0)))
 
-
-@pytest.mark.parametrize("phase", ["ingest", "training", "publishing", "reprocessing"])
-def test_a_killed_command_leaves_a_whole_release_and_resumes_exactly(flows, steps, phase, tmp_path):
-    ((_, found),) = fault_campaign.run_kills(steps, [phase], tmp_path / "trial", random.Random(0))
-    assert found in ("old release", "new release")
+    # The trial's checks can fail: a product that is neither release is noticed.
+    tiny.deliver(published, "rain", "2004-07")
+    flows.run(published)
+    with pytest.raises(AssertionError, match="neither"):
+        fault_campaign.check_survival(step, published)

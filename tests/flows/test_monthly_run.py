@@ -14,6 +14,7 @@ from eo_fill.core.months import month_range
 from eo_fill.operations import releasing
 from eo_fill.operations.status import project_status
 from tests import tiny_project as tiny
+from tests.operating import direct
 
 
 def latest_artifact(prefect_url):
@@ -52,10 +53,10 @@ def test_a_run_with_nothing_new_changes_no_byte_and_loads_neither_torch_nor_dask
     )
 
 
-def test_a_run_catches_up_with_the_same_model_and_leaves_early_items_alone(flows, published):
+def test_a_run_catches_up_with_the_same_model_and_leaves_early_items_alone(published):
     before, models = tiny.data_files(published), tiny.checksums(published.parent / "models")
     tiny.deliver(published, "rain", "2004-01", "2004-03")
-    summary = flows.run(published)
+    summary = direct.run(published)
     after = tiny.data_files(published)
     assert list(after) == month_range(tiny.FIRST, "2004-03")
     assert tiny.checksums(published.parent / "models") == models
@@ -65,15 +66,15 @@ def test_a_run_catches_up_with_the_same_model_and_leaves_early_items_alone(flows
     assert rewritten == month_range("2003-11", "2004-03")
 
 
-def test_late_and_corrected_files_end_as_a_product_made_in_one_go(flows, published):
+def test_late_and_corrected_files_end_as_a_product_made_in_one_go(published):
     tiny.deliver(published, "rain", "2004-02")
-    flows.run(published)
+    direct.run(published)
     without_input = tiny.published_values(published)["2004-01"]
 
     tiny.deliver(published, "rain", "2004-01")
     tiny.deliver(published, "leaf", "2003-09")
     tiny.deliver(published, "leaf", "2001-05", change=lambda values: values + 1)
-    summary = flows.run(published)
+    summary = direct.run(published)
     assert summary.ingested == {"rain": ["2004-01"], "leaf": ["2001-05", "2003-09"]}
     values = tiny.published_values(published)
     assert not np.array_equal(values["2004-01"], without_input)
@@ -82,7 +83,7 @@ def test_late_and_corrected_files_end_as_a_product_made_in_one_go(flows, publish
     assert np.array_equal(values["2001-05"][0], tiny.synthetic_map("leaf", "2001-05") + 1)
 
     shutil.rmtree(published.parent / "product")
-    assert flows.run(published).trained is None
+    assert direct.run(published).trained is None
     assert tiny.differing_months(values, tiny.published_values(published)) == []
 
 
@@ -106,15 +107,15 @@ def test_a_failed_month_stays_pending_while_the_rest_is_published(
     assert list(tiny.data_files(published)) == month_range(tiny.FIRST, "2004-02")
 
 
-def test_a_failed_month_keeps_its_previous_item(flows, published):
+def test_a_failed_month_keeps_its_previous_item(published):
     before = tiny.data_files(published)
     (published.parent / "leaf" / "leaf_2003-10.nc").write_bytes(b"\x89HDF")
     with pytest.raises(EoFillError, match=r"leaf_2003-10.nc"):
-        flows.run(published)
+        direct.run(published)
     assert tiny.data_files(published) == before
 
 
-def test_only_a_scheduled_run_fails_after_three_silent_months(flows, published):
+def test_only_a_scheduled_run_fails_after_three_silent_months(published):
     receipt = published.parent / ".eo-fill" / "received.json"
 
     def backdate(days):
@@ -122,13 +123,13 @@ def test_only_a_scheduled_run_fails_after_three_silent_months(flows, published):
         receipt.write_text(json.dumps(json.loads(receipt.read_text()) | {"since": since}))
 
     backdate(62)
-    flows.run(published, scheduled=True)
+    direct.run(published, scheduled=True)
     backdate(89)
-    flows.run(published)
+    direct.run(published)
     with pytest.raises(EoFillError, match="no source has delivered anything for 89 days"):
-        flows.run(published, scheduled=True)
+        direct.run(published, scheduled=True)
     tiny.deliver(published, "rain", "2004-01")
-    assert flows.run(published, scheduled=True).released
+    assert direct.run(published, scheduled=True).released
 
 
 @pytest.mark.parametrize(
@@ -141,73 +142,73 @@ def test_only_a_scheduled_run_fails_after_three_silent_months(flows, published):
         ("layers.rain", "layers.drizzle", "layers.drizzle, layers.rain"),
     ],
 )
-def test_changed_settings_are_refused_before_anything_is_written(flows, published, old, new, key):
+def test_changed_settings_are_refused_before_anything_is_written(published, old, new, key):
     tiny.edit(published, old, new)
     tiny.deliver(published, "rain", "2004-01")
     before = tiny.checksums(published.parent)
-    for flow in (flows.run, flows.ingest):
+    for flow in (direct.run, direct.ingest):
         with pytest.raises(EoFillError, match=f"(?s){key} changed since version 1.*reprocess"):
             flow(published)
     assert tiny.checksums(published.parent) == before
 
 
-def test_a_source_may_move_but_not_turn_into_other_data(flows, published):
+def test_a_source_may_move_but_not_turn_into_other_data(published):
     (published.parent / "rain").rename(published.parent / "moved")
     tiny.edit(published, 'source = "rain"', 'source = "moved"')
-    assert not flows.run(published).released
+    assert not direct.run(published).released
 
     archive = tiny.checksums(published.parent / "archive.zarr")
     tiny.deliver(published, "rain", "2002-01", "2004-01", change=lambda values: values + 1)
     tiny.edit(published, 'source = "moved"', 'source = "rain"')
     with pytest.raises(EoFillError, match=r"(?s)reprocess.*other values for 2002-01 to 2003-12"):
-        flows.run(published)
+        direct.run(published)
     assert tiny.checksums(published.parent / "archive.zarr") == archive
 
 
-def test_a_lost_asset_is_made_again(flows, published):
+def test_a_lost_asset_is_made_again(published):
     before = tiny.published_values(published)
     (published.parent / tiny.data_files(published)["2003-10"]).unlink()
-    flows.run(published)
+    direct.run(published)
     assert tiny.differing_months(before, tiny.published_values(published)) == []
 
 
-def test_a_lost_archive_is_not_published_as_a_gap(flows, published):
+def test_a_lost_archive_is_not_published_as_a_gap(published):
     before = tiny.checksums(published.parent / "product")
     shutil.rmtree(published.parent / "archive.zarr")
     with pytest.raises(EoFillError, match="eo-fill ingest"):
-        flows.publish(published)
+        direct.publish(published)
     (published.parent / "leaf" / "leaf_2002-01.nc").unlink()
     with pytest.raises(EoFillError, match="would lose:\n  the observations of leaf for 2002-01"):
-        flows.run(published)
+        direct.run(published)
     assert tiny.checksums(published.parent / "product") == before
 
 
-def test_a_model_that_replaces_a_lost_one_is_a_new_version(flows, published):
+def test_a_model_that_replaces_a_lost_one_is_a_new_version(published):
     shutil.rmtree(published.parent / "models")
     tiny.deliver(published, "rain", "2004-01")
-    summary = flows.run(published)
+    summary = direct.run(published)
     assert summary.trained
     assert summary.version == "retrained-2004-01"
 
 
-def test_the_stages_one_by_one_give_what_a_run_gives(flows, published, tmp_path, capsys):
+def test_the_stages_one_by_one_give_what_a_run_gives(published, tmp_path, caplog):
     file = tiny.write_tiny_project(tmp_path / "staged")
     with pytest.raises(EoFillError, match="eo-fill ingest"):
-        flows.train(file)
+        direct.train(file)
     tiny.append(file, "scale = 2")
-    flows.ingest(file)
+    direct.ingest(file)
     tiny.edit(file, "scale = 2", "")
     with pytest.raises(EoFillError, match=r"not fully ingested with today's.*eo-fill ingest"):
-        flows.train(file)
-    flows.ingest(file)
+        direct.train(file)
+    direct.ingest(file)
     with pytest.raises(EoFillError, match="eo-fill train"):
-        flows.publish(file)
-    assert flows.train(file).trained
-    said = capsys.readouterr().err
-    assert said.index("should take about") < said.index("Training links")
-    assert not flows.train(file).trained
+        direct.publish(file)
+    with caplog.at_level("INFO", "eo_fill"):
+        assert direct.train(file).trained
+    assert "should take about" in caplog.text
+    assert not direct.train(file).trained
     assert status_of(file, "leaf").absent == month_range("2003-09", "2003-12")
-    flows.publish(file)
+    direct.publish(file)
     assert status_of(file, "leaf").filled == month_range("2003-09", "2003-12")
     assert not tiny.differing_months(tiny.published_values(published), tiny.published_values(file))
 
@@ -217,32 +218,32 @@ def test_the_stages_one_by_one_give_what_a_run_gives(flows, published, tmp_path,
     [("leaf", "2001-01", "2001-06", r"leaf.*\b6\b.*24"), ("rain", "2005-01", "2005-12", "rain")],
     ids=["too few labelled months", "an input that overlaps no output"],
 )
-def test_a_record_that_cannot_train_gets_one_message(flows, tmp_path, layer, first, last, message):
+def test_a_record_that_cannot_train_gets_one_message(tmp_path, layer, first, last, message):
     file = tiny.write_tiny_project(tmp_path)
     shutil.rmtree(tmp_path / layer)
     tiny.deliver(file, layer, first, last)
     with pytest.raises(EoFillError, match=message):
-        flows.run(file)
+        direct.run(file)
     assert not (tmp_path / "product").exists()
     assert not (tmp_path / "models").exists()
 
 
-def test_a_project_needs_no_input(flows, tmp_path):
+def test_a_project_needs_no_input(tmp_path):
     file = tiny.write_tiny_project(tmp_path)
     tiny.edit(file, '[layers.rain]\nrole = "input"\nsource = "rain"', "")
     (tmp_path / "leaf" / "leaf_2002-06.nc").unlink()
-    assert flows.run(file).layers["leaf"].filled == ["2002-06"]
+    assert direct.run(file).layers["leaf"].filled == ["2002-06"]
     assert np.isfinite(tiny.published_values(file)["2002-06"]).all()
 
 
-def test_a_full_disk_is_named_whichever_library_trips_over_it(flows, published, monkeypatch):
+def test_a_full_disk_is_named_whichever_library_trips_over_it(published, monkeypatch):
     def fail(*arguments):
         raise RuntimeError("NetCDF: HDF error")
 
     usage = shutil.disk_usage(published)._replace(free=4096)
     monkeypatch.setattr(releasing, "fill_items", fail)
     with pytest.raises(RuntimeError):
-        flows.run(published)
+        direct.run(published)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     with pytest.raises(EoFillError, match=r"the disk is full.*HDF error.*eo-fill prune"):
-        flows.run(published)
+        direct.run(published)

@@ -49,13 +49,14 @@ class Run:
         return servers.wait_for(complete)
 
 
-def test_a_first_run_shows_its_phases_log_and_skill(flows, published_template, prefect_url):
-    run = Run(prefect_url, published_template)
-    folder = published_template.parent.name
+def test_a_first_run_shows_its_phases_log_and_skill(flows, tmp_path, prefect_url):
+    flows.run(file := tiny.write_tiny_project(tmp_path))
+    run = Run(prefect_url, file)
+    folder = file.parent.name
     assert run.run["name"].startswith(f"{folder}: run 20")
     assert run.run["tags"] == ["eo-fill", f"project:{folder}", "run"]
     tasks = run.tasks("Verifying and publishing")
-    expected = {"Ingest rain", "Ingest leaf", "Train", "Training links, iteration 1", "Fill"}
+    expected = {"Ingest rain", "Ingest leaf", "Train", "Training networks, round 1", "Fill"}
     assert tasks.keys() > expected
     assert {task["state_type"] for task in tasks.values()} == {"COMPLETED"}
     assert tasks["Ingest rain"]["tags"] == ["layer:rain"]
@@ -63,7 +64,7 @@ def test_a_first_run_shows_its_phases_log_and_skill(flows, published_template, p
     assert all(part in log for part in ("should take about", "Filling: done", "11.1% of cells"))
     artifacts = {artifact["key"]: artifact for artifact in run.ask("artifacts", run.own)}
     (row,) = json.loads(artifacts["eo-fill-skill"]["data"])
-    validation = tiny.collection(published_template).extra_fields["eo_fill:validation"]
+    validation = tiny.collection(file).extra_fields["eo_fill:validation"]
     assert (row["layer"], row["cells filled, %"]) == ("leaf", 11.1)
     assert row["MSE over climatology's"] == pytest.approx(validation["relative_mse"], abs=1e-3)
 

@@ -9,8 +9,8 @@ from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import month_range
 from eo_fill.operations import stages
 from eo_fill.operations.versions import Scope
-from eo_fill_flows.commands.versions import parse_months
 from tests import tiny_project as tiny
+from tests.operating import direct
 
 FILLED = month_range("2003-09", "2003-12")
 
@@ -73,9 +73,7 @@ def test_a_campaign_builds_beside_monthly_runs_then_switches_rolls_back_and_is_p
     assert not flows.run(published).released
 
 
-def test_a_campaign_keeps_the_inputs_and_settings_that_it_started_with(
-    flows, published, monkeypatch
-):
+def test_a_campaign_keeps_the_inputs_and_settings_that_it_started_with(published, monkeypatch):
     undisturbed = shutil.copytree(published.parent, published.parent.with_name("copy"))
     reseed(published)
     reseed(undisturbed / published.name)
@@ -85,59 +83,59 @@ def test_a_campaign_keeps_the_inputs_and_settings_that_it_started_with(
 
     with monkeypatch.context() as patch, pytest.raises(EoFillError, match="stopped"):
         patch.setattr(stages, "train", stop)
-        flows.reprocess(published, "2")
+        direct.reprocess(published, "2")
     tiny.deliver(published, "leaf", "2001-05", change=lambda values: values + 5)
-    flows.run(published)
+    direct.run(published)
     tiny.edit(published, "seed = 1", "seed = 2")
     with pytest.raises(EoFillError, match="other options"):
-        flows.reprocess(published, "2", Scope(first="2003-01"))
+        direct.reprocess(published, "2", Scope(first="2003-01"))
 
-    assert "model.seed changed since" in flows.reprocess(published, "2").notes[0]
-    flows.reprocess(undisturbed / published.name, "2")
+    assert "model.seed changed since" in direct.reprocess(published, "2").notes[0]
+    direct.reprocess(undisturbed / published.name, "2")
     assert models_by_month(published) == models_by_month(undisturbed / published.name)
     corrected = tiny.synthetic_map("leaf", "2001-05") + 5
     assert np.array_equal(tiny.published_values(published)["2001-05"][0], corrected)
 
 
-def test_a_new_grid_gets_its_own_archive(flows, published):
+def test_a_new_grid_gets_its_own_archive(published):
     archive = tiny.checksums(published.parent / "archive.zarr")
     tiny.append(published, '[grid]\nsize = "8x4"')
     gone = published.parent / "leaf" / "leaf_2002-01.nc"
     gone.unlink()
     with pytest.raises(EoFillError, match="the observations of leaf for 2002-01"):
-        flows.reprocess(published, "coarse")
+        direct.reprocess(published, "coarse")
     tiny.deliver(published, "leaf", "2002-01")
-    flows.reprocess(published, "coarse")
+    direct.reprocess(published, "coarse")
     tiny.deliver(published, "rain", "2004-01")
-    flows.run(published)
+    direct.run(published)
     assert pinned(published, "coarse").shape == (37, 4, 8)
     assert pinned(published, "1").shape == (36, 8, 16)
     assert tiny.checksums(published.parent / "archive.zarr") == archive
 
 
-def test_a_partial_campaign_refills_its_months_alone_and_later_runs_respect_that(flows, published):
+def test_a_partial_campaign_refills_its_months_alone_and_later_runs_respect_that(published):
     before, old = tiny.data_files(published), models_by_month(published)[tiny.LAST]
     reseed(published)
-    flows.reprocess(published, "2", Scope(layers=("leaf",), first="2003-10", last="2003-11"))
+    direct.reprocess(published, "2", Scope(layers=("leaf",), first="2003-10", last="2003-11"))
     after = tiny.data_files(published)
     assert [month for month in after if after[month] != before[month]] == ["2003-10", "2003-11"]
     tiny.deliver(published, "rain", "2004-01")
-    flows.run(published)
+    direct.run(published)
     models = models_by_month(published)
     assert [month for month, model in models.items() if model != old] == ["2003-10", "2003-11"]
 
     values = tiny.published_values(published)
-    assert flows.reprocess(published, "3", keep_model=True).trained is None
+    assert direct.reprocess(published, "3", keep_model=True).trained is None
     assert (current_version(published), models_by_month(published)) == ("3", models)
     assert tiny.differing_months(values, tiny.published_values(published)) == []
 
 
-def test_a_campaign_does_not_switch_past_a_failed_month(flows, published):
+def test_a_campaign_does_not_switch_past_a_failed_month(published):
     (published.parent / "rain" / "rain_2004-01.nc").write_text("<html>")
     with pytest.raises(EoFillError, match=r"(?s)rain_2004-01.nc.*on hold"):
-        flows.reprocess(published, "2", keep_model=True)
+        direct.reprocess(published, "2", keep_model=True)
     assert current_version(published) == "1"
-    flows.prune(published, 3, ["2"])
+    direct.prune(published, 3, ["2"])
     assert not (published.parent / "archives/2.zarr").exists()
     assert not (published.parent / "models/versions/2").exists()
 
@@ -153,21 +151,19 @@ def test_a_campaign_does_not_switch_past_a_failed_month(flows, published):
         ("scale = 2", {"scope": Scope(first="2003-01")}, "no current item can be kept"),
     ],
 )
-def test_a_request_that_makes_no_sense_writes_nothing(
-    flows, published, settings, arguments, message
-):
+def test_a_request_that_makes_no_sense_writes_nothing(published, settings, arguments, message):
     tiny.append(published, settings)
     before = tiny.checksums(published.parent / "models")
     with pytest.raises(EoFillError, match=message):
-        flows.reprocess(published, **{"version": "2"} | arguments)
+        direct.reprocess(published, **{"version": "2"} | arguments)
     assert tiny.checksums(published.parent / "models") == before
     assert not (published.parent / "archives").exists()
 
 
-def test_ranges_of_months():
-    assert parse_months("2019-01") == ("2019-01", "2019-01")
-    assert parse_months("2019-01..2020-02") == ("2019-01", "2020-02")
-    assert parse_months("..2020-02") == (None, "2020-02")
-    for text in ("2019", "2019-13..", "2019-01..2019-02..", ""):
-        with pytest.raises(EoFillError, match="--months"):
-            parse_months(text)
+def test_a_held_campaign_switches_after_a_later_months_file_has_gone(published):
+    direct.reprocess(published, "2", keep_model=True, hold=True)
+    tiny.deliver(published, "leaf", "2003-09")
+    direct.run(published)
+    (published.parent / "leaf" / "leaf_2003-09.nc").unlink()
+    assert direct.reprocess(published, "2", keep_model=True).released
+    assert tiny.observed_cells(published)["2003-09"].all()

@@ -1,12 +1,15 @@
 """What a trained model does with each kind of gap. The data are synthetic."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from eo_fill.config.presets import STANDARD
+from eo_fill.config.tables import ModelConfig
 from eo_fill.core.errors import EoFillError
 from eo_fill.model.fill.filled_month import Flag
 from eo_fill.model.fill.filler import Filler
-from eo_fill.model.hypergraph import Hypergraph
 from eo_fill.model.keys import fill_key
 from eo_fill.model.manifest import Manifest, Roles
 from tests.synthetic_record import MONTHS, SEA, MemoryCube, synthetic_layers, weather, without
@@ -21,7 +24,7 @@ GIVEN = TRUTH | {
 
 @pytest.fixture(scope="module")
 def model(train):
-    return train(GIVEN, steps=30)
+    return train(GIVEN, settings=replace(ModelConfig(steps=30).settings(), method=STANDARD.method))
 
 
 def filled(model, layers, layer, months=np.s_[:]):
@@ -122,9 +125,9 @@ def test_no_fill_changes_without_its_key(model, layer, changed):
     assert not np.array_equal(before, after, equal_nan=True)
 
 
-def test_a_memo_spares_the_links_until_an_input_changes(model, tmp_path, monkeypatch):
-    def filled(layers, memo):
-        result = Filler(model, MemoryCube(layers), memo).fill("leaf", MONTHS[-2])
+def test_cached_predictions_serve_until_an_inputs_digest_changes(model, tmp_path):
+    def filled(layers, cache):
+        result = Filler(model, MemoryCube(layers), cache).fill("leaf", MONTHS[-2])
         return result.values.tobytes(), result.consistency
 
     (tmp_path / "2001-01.old.npy").touch()
@@ -132,9 +135,9 @@ def test_a_memo_spares_the_links_until_an_input_changes(model, tmp_path, monkeyp
     first = filled(GIVEN, tmp_path)
     assert first == filled(GIVEN, None) != filled(corrected, tmp_path) == filled(corrected, None)
     assert not (tmp_path / "2001-01.old.npy").exists()
-    with monkeypatch.context() as patched:
-        patched.delattr(Hypergraph, "predict")
-        assert filled(GIVEN, tmp_path) == first
+    blind = MemoryCube(GIVEN)
+    blind.read = lambda layer, month, read=blind.read: read(layer, month) * (layer == "leaf")
+    assert Filler(model, blind, tmp_path).fill("leaf", MONTHS[-2]).values.tobytes() == first[0]
     for path in tmp_path.iterdir():
         path.write_bytes(path.read_bytes()[:100])
     assert filled(GIVEN, tmp_path) == first

@@ -9,13 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
+from eo_fill.model.artifacts import StoredMaps
 from eo_fill.model.data.arrays import blur
-from eo_fill.model.data.patches import Setup, StoredMaps
 from eo_fill.model.kriging.correction import Corrector, Persistence
-from eo_fill.model.kriging.local_kriging import FIRST_GUESS, Covariance, Kriging
+from eo_fill.model.kriging.local_kriging import Covariance, Kriging
 from eo_fill.model.regression.ridge import Ridge
+from tests.synthetic_record import GLOBE
 
-GLOBE = Setup([], [], np.arange(-85, 90, 10), np.arange(5, 360, 10), 0, 0, anomalies=True)
+FIRST_GUESS = GLOBE.method.kriging.first_guess
 quick = settings(max_examples=30, deadline=None, derandomize=True)
 
 
@@ -31,7 +32,7 @@ def test_the_blur_is_scipys(rows, columns, radius, wraps):
 @quick
 @given(st.integers(3, 40), st.lists(st.integers(0, 9), min_size=1, max_size=4))
 def test_every_way_of_reading_a_patch_gives_the_same_cells(width, months):
-    setup = replace(GLOBE, lon=np.arange(width) * 360 / width)
+    setup = replace(GLOBE, width=width)
     maps = np.random.default_rng(0).normal(size=(4, *setup.shape)).astype("f2")
     cube, (whole,) = StoredMaps(maps, [2, 3, 4, 7]), setup.whole_maps(months)
     windows = setup.windows(np.array(months), np.arange(len(months)) * 7, 5)
@@ -51,9 +52,7 @@ def ridge_problem():
 
 
 def ridge(penalty, block):
-    design, observed, target = (
-        torch.tensor(artifact[None]).float() for artifact in ridge_problem()
-    )
+    design, observed, target = (torch.tensor(part[None]).float() for part in ridge_problem())
     return Ridge(design, torch.arange(20), observed, target, torch.tensor(penalty).float(), block)
 
 
@@ -85,7 +84,7 @@ def test_a_ridges_gradient_is_that_of_refitting_with_other_penalties():
 def test_kriging_reaches_across_the_date_line():
     field = np.full(GLOBE.shape, np.nan, "f4")
     field[:, -3:] = 1
-    covariance = Covariance(np.ones((GLOBE.size, 1), "f2"), list(FIRST_GUESS.values()))
+    covariance = Covariance(np.ones((GLOBE.size, 1), "f2"), FIRST_GUESS)
     kriging = Kriging(GLOBE, covariance, np.isfinite(field), np.isnan(field))
     assert kriging.complete(field)[9, 0] == pytest.approx(1, abs=0.05)
     assert kriging.left[9, -1] == 0 < kriging.left[9, 0] < kriging.left[9, 5] < kriging.left[9, 15]
@@ -98,7 +97,7 @@ def test_a_months_correction_does_not_depend_on_the_months_corrected_before_it()
     maps[random.random(maps.shape) < 0.2] = np.nan
 
     def corrector():
-        covariance = Covariance(modes, list(FIRST_GUESS.values()))
+        covariance = Covariance(modes, FIRST_GUESS)
         residuals, lasting = StoredMaps(maps, range(10)), [Persistence(0.8, 0.7, 0.5)] * 2
         return Corrector(GLOBE, np.ones(GLOBE.shape, bool), residuals, lasting, covariance)
 

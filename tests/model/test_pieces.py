@@ -9,11 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eo_fill.config.presets import PAPER, STANDARD
-from eo_fill.config.tables import ModelConfig
 from eo_fill.core.errors import EoFillError
 from eo_fill.evaluation.options import Options
 from eo_fill.model.artifacts import Artifact
-from eo_fill.model.data.patches import Setup
 from eo_fill.model.manifest import Roles
 from eo_fill.model.networks.ensembles import consensus_shift, fit_ensemble, load_ensemble, median
 from eo_fill.model.networks.learner import masked_loss
@@ -21,9 +19,7 @@ from eo_fill.model.networks.unet import UNet
 from eo_fill.model.topology import links_into
 from eo_fill.training.link_training import Plateau
 from eo_fill.training.splits import check_trainable, plan_split
-from tests.synthetic_record import MONTHS, MemoryCube
-
-GLOBE = Setup([], [], np.arange(-85, 90, 10), np.arange(5, 360, 10), 0, 0, anomalies=True)
+from tests.synthetic_record import GLOBE, MONTHS, MemoryCube
 
 
 def spans(**layers):
@@ -59,7 +55,7 @@ def test_the_loss_ignores_cells_without_weight():
 
 def test_the_papers_rate_halves_after_five_stalled_epochs_past_the_tenth():
     optimiser = torch.optim.Adam([torch.zeros(1, requires_grad=True)], 0.01)
-    plateau, rates = Plateau(optimiser), []
+    plateau, rates = Plateau(optimiser, PAPER.schedule), []
     for _ in range(20):
         plateau.improved(1.0)
         rates.append(optimiser.param_groups[0]["lr"])
@@ -79,7 +75,7 @@ def test_the_median_and_cshift_on_values_worked_by_hand():
     assert median(candidates) == 1.5
     # Distances over the largest are .15, .05, .05 and 1; the last is cut, and the median joins.
     expected = (0.85 * 0 + 0.95 * 1 + 0.95 * 2 + 1.5) / (0.85 + 0.95 + 0.95 + 1)
-    assert consensus_shift(candidates).item() == pytest.approx(expected)
+    assert consensus_shift(candidates, 0.25).item() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("kind", Options().ensembles)
@@ -89,9 +85,9 @@ def test_every_learned_ensemble_turns_from_a_bad_candidate(kind, tmp_path):
     noise = torch.randn(8, 3, 12, 12) * torch.tensor([0.2, 0.2, 3])[:, None, None]
     candidates, artifact = truth[:, None] + noise, Artifact(tmp_path)
     weights = fit_ensemble(
-        artifact, kind, candidates, truth, torch.ones(8, 12, 12), [0.0] * 3, 0, 0
+        artifact, kind, candidates, truth, torch.ones(8, 12, 12), [0.0] * 3, 0, STANDARD.method, 0
     )
-    error = (load_ensemble(artifact, kind, 3)(candidates) - truth).square().mean()
+    error = (load_ensemble(artifact, kind, 3, STANDARD.method)(candidates) - truth).square().mean()
     plain = (candidates.mean(1) - truth).square().mean()
     assert error == plain if kind == "NGC" else error < plain / 2
     assert kind in ("NGC", "CShift") or weights[2] < min(weights[:2])
@@ -103,7 +99,7 @@ def test_every_output_is_checked_and_keeps_half_its_months(extents):
     record = spans(
         **{f"o{n}": (first, first + length) for n, (first, length) in enumerate(extents)}
     )
-    split = plan_split(record, Roles(inputs=[], outputs=list(record.maps)))
+    split = plan_split(record, Roles(inputs=[], outputs=list(record.maps)), STANDARD)
     assert not split.tuning & split.check
     for months in map(set, record.maps.values()):
         assert months & split.check
@@ -112,7 +108,7 @@ def test_every_output_is_checked_and_keeps_half_its_months(extents):
 
 @pytest.mark.parametrize(("extent", "end"), [((0, 48), MONTHS[36:48]), ((24, 72), MONTHS[24:36])])
 def test_the_check_block_lies_on_the_side_of_the_gap(extent, end):
-    split = plan_split(spans(a=(0, 72), b=extent), Roles(inputs=["a"], outputs=["b"]))
+    split = plan_split(spans(a=(0, 72), b=extent), Roles(inputs=["a"], outputs=["b"]), STANDARD)
     assert sorted(split.check) == end
 
 
@@ -125,4 +121,4 @@ def test_the_check_block_lies_on_the_side_of_the_gap(extent, end):
 )
 def test_a_project_that_cannot_be_learned_is_refused(a, b, message):
     with pytest.raises(EoFillError, match=message):
-        check_trainable(spans(a=a, b=b), Roles(inputs=["a"], outputs=["b"]), ModelConfig())
+        check_trainable(spans(a=a, b=b), Roles(inputs=["a"], outputs=["b"]), STANDARD)

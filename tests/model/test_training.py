@@ -1,71 +1,87 @@
 """Training is repeatable and resumable, and held-out months stay out of it. Synthetic data."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
+from eo_fill.compute.executor import LocalExecutor
+from eo_fill.compute.gpu import gpu_allowed
+from eo_fill.config.presets import PAPER, PRESETS, STANDARD
 from eo_fill.config.tables import ModelConfig
-from eo_fill.core.progress import no_progress
+from eo_fill.model.data.patches import Setup
 from eo_fill.model.fill.filler import Filler
+from eo_fill.model.keys import model_id
 from eo_fill.model.manifest import Manifest
 from eo_fill.model.networks import devices
 from eo_fill.training.iterations import iterate
-from eo_fill.training.plan import TrainingPlan, setup_of
+from eo_fill.training.plan import TrainingPlan
 from eo_fill.training.splits import plan_split
 from eo_fill.training.step_cache import StepCache
 from eo_fill.training.train import build_model, train_model
-from tests.synthetic_record import MONTHS, MemoryCube, roles_of, synthetic_layers, without
+from tests.synthetic_record import MONTHS, Counting, MemoryCube, roles_of, synthetic_layers, without
 from tests.tiny_project import checksums
 
 ALL = synthetic_layers()
 PAIR = {"rain": ALL["rain"], "leaf": without(ALL["leaf"], np.s_[48:])}
 
 
-def test_an_interrupted_training_resumes_to_the_same_model(train, client, tmp_path):
-    def interrupt(label, done, total):
-        if "students" in label:
-            raise KeyboardInterrupt
-
-    record, roles, config = MemoryCube(PAIR), roles_of(PAIR), ModelConfig(steps=10)
+def test_an_interrupted_training_resumes_to_the_same_model_on_any_number_of_threads(
+    train, tmp_path
+):
+    whole, settings = Counting(), ModelConfig(steps=10).settings()
+    expected, resuming = train(PAIR, executor=whole), Counting(workers=2)
+    job = MemoryCube(PAIR), roles_of(PAIR), settings, tmp_path
     with pytest.raises(KeyboardInterrupt):
-        train_model(record, roles, config, tmp_path, client, progress=interrupt)
-    stages = set()
-    resumed = train_model(
-        record, roles, config, tmp_path, client, progress=lambda label, *_: stages.add(label)
-    )
-    assert "Training links, iteration 1" not in stages
-    assert checksums(resumed) == checksums(train(PAIR))
+        train_model(*job, Counting(stop_after=len(whole.done) // 2))
+    resumed = train_model(*job, resuming)
+    assert len(resuming.done) == len(whole.done) - len(whole.done) // 2
+    assert checksums(resumed) == checksums(expected)
     assert checksums(resumed / "student.leaf") != checksums(train(PAIR, seed=1) / "student.leaf")
 
 
-def test_check_months_reach_no_link_teacher_or_student(client, tmp_path):
-    layers = ALL | {"leaf": PAIR["leaf"]}
-    roles, settings = roles_of(layers), ModelConfig(steps=5).settings()
-    split = plan_split(MemoryCube(layers), roles)
-    in_check = np.isin(MONTHS, list(split.check))[:, None, None]
-    altered = layers | {name: layers[name] * (1 + in_check) for name in roles.outputs}
+def test_the_methods_revision_and_constants_are_part_of_a_models_id():
+    method = STANDARD.method
+    changes = {}, {"revision": 99}, {"kriging": replace(method.kriging, reach=4)}
+    settings = [replace(STANDARD, method=replace(method, **change)) for change in changes]
+    assert len({model_id(MemoryCube(PAIR), roles_of(PAIR), own) for own in settings}) == 3
 
-    def learned(layers, folder):
-        record = MemoryCube(layers)
-        step_cache = StepCache(folder, setup_of(record, roles, settings), client, None, no_progress)
-        *_, last = iterate(TrainingPlan(step_cache, record, settings, split))
-        students = {
-            f"student {one.link.name}": one.folder
-            for own in last.students.values()
-            for one in own
-            if one.link.kind == "AH"
-        }
-        return {
-            name: checksums(artifact) for name, artifact in (last.artifacts | students).items()
-        }, last.errors
 
-    (artifacts, errors), (other_parts, other_errors) = (
-        learned(layers, tmp_path / "a"),
-        learned(altered, tmp_path / "b"),
-    )
-    assert artifacts == other_parts
+def test_a_model_fills_by_its_own_constants_and_term_names(train, monkeypatch):
+    model = train(PAIR)
+    before = Filler(model, MemoryCube(PAIR)).fill("leaf", MONTHS[-1]).values
+    path = model / "regression.leaf" / "meta.json"
+    described, coefficients = json.loads(path.read_text()), path.with_name("coefficients.npy")
+    path.write_text(json.dumps(described | {"terms": described["terms"][::-1]}))
+    np.save(coefficients, np.load(coefficients)[::-1])
+    monkeypatch.setitem(PRESETS, "standard", PAPER)
+    after = Filler(model, MemoryCube(PAIR)).fill("leaf", MONTHS[-1]).values
+    np.testing.assert_allclose(after, before, atol=1e-4)
+
+
+def plan_for(layers, settings, folder):
+    cube, roles = MemoryCube(layers), roles_of(layers)
+    steps = StepCache(folder, Setup.of(cube, roles, settings.method), LocalExecutor())
+    return TrainingPlan(steps, cube, settings, plan_split(cube, roles, settings))
+
+
+def test_check_months_reach_no_link_teacher_or_student(tmp_path):
+    layers, settings = ALL | {"leaf": PAIR["leaf"]}, ModelConfig(steps=5).settings()
+    plan = plan_for(layers, settings, tmp_path / "a")
+    in_check = np.isin(MONTHS, list(plan.split.check))[:, None, None]
+    altered = layers | {name: layers[name] * (1 + in_check) for name in plan.outputs}
+
+    def learned(plan):
+        *_, last = iterate(plan)
+        students = [one for own in last.students.values() for one in own if one.link.kind == "AH"]
+        artifacts = [*last.artifacts.values(), *(one.artifact for one in students)]
+        return [checksums(artifact.folder) for artifact in artifacts], last.errors
+
+    artifacts, errors = learned(plan)
+    other_artifacts, other_errors = learned(plan_for(altered, settings, tmp_path / "b"))
+    assert artifacts == other_artifacts
     assert errors != other_errors
 
 
@@ -94,20 +110,14 @@ def test_an_edge_learns_from_windows_of_a_larger_grid(train):
     assert manifest.layers["leaf"].validation.relative_mse < 0.3
 
 
-def test_a_grid_too_large_to_cache_every_month_still_learns(client, tmp_path):
+def test_a_grid_too_large_to_cache_every_month_still_learns(tmp_path):
     layers = ALL | {"leaf": PAIR["leaf"]}
-    record, roles = MemoryCube(layers), roles_of(layers)
-    settings = replace(ModelConfig(steps=10).settings(), cached_cells=1)
-    step_cache = StepCache(tmp_path, setup_of(record, roles, settings), client, None, no_progress)
-    plan = TrainingPlan(step_cache, record, settings, plan_split(record, roles))
-    build_model(plan, roles, tmp_path / "model")
+    plan = plan_for(layers, replace(ModelConfig(steps=10).settings(), cached_cells=1), tmp_path)
+    build_model(plan, roles_of(layers), tmp_path / "model")
 
-    taught, cached = (
-        [np.load(path) for path in tmp_path.glob(f"{step}-*/cache_prediction_months.npy")]
-        for step in ("teach", "cache_node")
-    )
-    assert max(map(len, taught)) == 12 and max(map(len, cached)) < len(MONTHS) / 2
-    assert all(len(set(months % 12)) >= 8 for months in cached)
+    cached = plan.second_hop_months(plan.split.held_out)
+    assert len(plan.sample_months(plan.setup.months)) == 12 and len(cached) < len(MONTHS) / 2
+    assert len({month % 12 for month in cached}) >= 8
     # The second hop is scored on months that its caches lack.
     leaf = Manifest.load(tmp_path / "model").layers["leaf"]
     errors = {path.name: path.relative_mse for path in leaf.paths}
@@ -118,8 +128,9 @@ def test_a_grid_too_large_to_cache_every_month_still_learns(client, tmp_path):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 def test_cuda_trains_in_mixed_precision_and_repeats(train):
     assert devices.device().type == "cpu"
-    assert devices.accelerated(devices.device)().type == "cuda"
-    assert devices.accelerated(devices.training_precision)() != torch.float32
-    first, second = (train(PAIR, publish="edge", steps=80) for _ in range(2))
+    with gpu_allowed():
+        assert devices.device().type == "cuda" and devices.training_precision() != torch.float32
+    on_gpu = LocalExecutor(gpus=1)
+    first, second = (train(PAIR, executor=on_gpu, publish="edge", steps=80) for _ in range(2))
     assert Manifest.load(first).layers["leaf"].validation.relative_mse < 0.4
     assert checksums(first) == checksums(second)

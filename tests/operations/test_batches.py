@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eo_fill.core.months import shift
-from eo_fill.operations.items import MAX_MONTHS_PER_TASK, Order, _batches
+from eo_fill.operations.items import MAX_MONTHS_PER_TASK, Order, plan_batches
 
 
 def orders(months, holes):
@@ -26,12 +26,12 @@ def orders(months, holes):
 @given(st.integers(1, 320), st.integers(1, 40))
 def test_every_order_is_in_one_batch_of_bounded_length(months, workers):
     wanted = orders(months, {"a": 0, "b": 0.3, "c": 1})
-    batches = list(_batches(wanted, workers))
+    batches = list(plan_batches(wanted, workers))
     assert sorted(o.key for batch in batches for o in batch) == sorted(o.key for o in wanted)
     assert all(0 < len({o.month for o in batch}) <= MAX_MONTHS_PER_TASK for batch in batches)
 
 
 def test_a_monthly_run_is_shared_out_by_layer_with_the_holes_apart():
-    batches = _batches(orders(5, {"a": 0, "b": 0.3, "c": 1, "d": 0.3}), workers=2)
+    batches = plan_batches(orders(5, {"a": 0, "b": 0.3, "c": 1, "d": 0.3}), workers=2)
     layers = sorted(sorted({order.spec.name for order in batch}) for batch in batches)
     assert layers == [["a", "b"], ["c", "d"]]

@@ -13,15 +13,13 @@ from distributed import Client
 from eo_fill.compute import cluster as cluster_module
 from eo_fill.compute import dask_executor
 from eo_fill.compute.cluster import open_cluster
-from eo_fill.compute.dask_executor import resources_for, results, submit
+from eo_fill.compute.executor import Task
+from eo_fill.compute.gpu import accelerated
 from eo_fill.compute.local_cluster import KEEP_FREED_MEMORY, worker_options
 from eo_fill.config.project import load_project
 from eo_fill.config.tables import ComputeConfig
 from eo_fill.core.errors import EoFillError
-from eo_fill.model.networks import devices
 from eo_fill.operations.job import Job
-from eo_fill.training.link_training import train_link
-from eo_fill.training.steps import regress
 from tests import servers
 from tests import tiny_project as tiny
 
@@ -57,12 +55,6 @@ def test_each_gpu_gets_one_worker_and_the_other_cores_one_each():
     assert on_cpu == [{"env": {"CUDA_VISIBLE_DEVICES": ""}}] * 3
 
 
-def test_only_work_on_networks_waits_for_a_gpu():
-    resources = {"GPU": 1, "slot": 1}
-    assert resources_for(train_link, resources) == resources
-    assert resources_for(regress, resources) == {"slot": 1}
-
-
 def test_a_local_cluster_is_single_threaded_private_and_leaves_nothing_running(tmp_path):
     others = set(psutil.Process().children(recursive=True))
     with open_cluster(ComputeConfig(workers=1, gpus=0), tmp_path) as cluster:
@@ -83,9 +75,7 @@ def test_a_worker_with_threads_runs_one_task_at_a_time(dask_cluster, tmp_path):
         return os.getpid(), began, time.monotonic()
 
     with open_cluster(ComputeConfig(scheduler=dask_cluster.address), tmp_path) as cluster:
-        client = cluster.client
-        futures = [client.submit(occupy, pure=False, resources=cluster.resources) for _ in range(8)]
-        spells = sorted(client.gather(futures))
+        spells = sorted(cluster.run(Task.of(occupy) for _ in range(8)))
     for (worker, _, end), (next_worker, start, _) in pairwise(spells):
         assert worker != next_worker or end <= start
 
@@ -125,7 +115,7 @@ def test_killing_a_gpu_worker_mid_run_costs_only_its_task(
 ):
     workers = [empty_cluster.add_worker("--resources", "GPU=1") for _ in range(2)]
     monkeypatch.setenv("EO_FILL_SCHEDULER", empty_cluster.address)
-    monkeypatch.setattr(cluster_module, "_cuda_fault", lambda: None)  # as if they had GPUs
+    monkeypatch.setattr(cluster_module, "cuda_fault", lambda: None)  # as if they had GPUs
     file = tiny.write_tiny_project(tmp_path / "disturbed")
 
     def busy(dask_worker):
@@ -169,14 +159,13 @@ def test_a_cluster_that_has_lost_its_workers_fails_the_run(
     assert dask_executor.PATIENCE_SECONDS + 2 * dask_executor.POLL_SECONDS < 300
     empty_cluster.add_worker()
     with open_cluster(ComputeConfig(scheduler=empty_cluster.address), tmp_path) as cluster:
-        client, resources = cluster.client, cluster.resources
         monkeypatch.setattr(dask_executor, "PATIENCE_SECONDS", 1.5)
         monkeypatch.setattr(dask_executor, "POLL_SECONDS", 0.1)
         # A task that is merely longer than that is waited for.
-        assert list(results(client, resources, [client.submit(time.sleep, 2)])) == [None]
-        doomed = client.submit(lambda: os.kill(os.getpid(), fate) or time.sleep(600))
+        assert list(cluster.run([Task.of(time.sleep, 2)])) == [None]
+        doomed = Task.of(lambda: os.kill(os.getpid(), fate) or time.sleep(600))
         with pytest.raises(EoFillError, match=r"has had no worker for 1.5 s"):
-            list(results(client, resources, [doomed]))
+            list(cluster.run([doomed]))
 
 
 def test_a_gpu_counts_only_if_it_runs_a_kernel_and_zero_means_none(empty_cluster, tmp_path):
@@ -186,15 +175,23 @@ def test_a_gpu_counts_only_if_it_runs_a_kernel_and_zero_means_none(empty_cluster
     def pretend():
         torch.cuda.is_available = lambda: True
 
+    def device_used(gpus, mark=accelerated):
+        @mark
+        def work():
+            import eo_fill.compute.gpu
+
+            return "cuda" if eo_fill.compute.gpu.uses_gpu() else "cpu"
+
+        notes = []
+        with open_cluster(
+            ComputeConfig(scheduler=address, gpus=gpus), tmp_path, notes.append
+        ) as own:
+            return *own.run([Task.of(work)]), notes
+
     def pretend_it_works():
-        devices.cuda_fault = lambda: None
+        import eo_fill.compute.gpu
 
-    def work():
-        return devices.accelerated(devices.device)().type
-
-    def device_used(gpus):
-        with open_cluster(ComputeConfig(scheduler=address, gpus=gpus), tmp_path) as cluster:
-            return submit(cluster.client, cluster.resources, work, work).result(), cluster.notes
+        eo_fill.compute.gpu.cuda_fault = lambda: None
 
     with Client(address, set_as_default=False) as client:
         client.run(pretend)
@@ -203,6 +200,7 @@ def test_a_gpu_counts_only_if_it_runs_a_kernel_and_zero_means_none(empty_cluster
         assert "has 0 GPUs that torch can use" in refusal(tmp_path, scheduler=address, gpus=1)
         client.run(pretend_it_works)
         assert [device_used(gpus) for gpus in (None, 0)] == [("cuda", []), ("cpu", [])]
+        assert device_used(None, mark=lambda work: work) == ("cpu", [])
 
 
 def test_a_library_that_cannot_load_is_reported_before_training(

@@ -19,8 +19,8 @@ from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import month_range
 from eo_fill.product.read.releases import read_release
 from eo_fill.product.read.store import Store
-from tests import operating
 from tests import tiny_project as tiny
+from tests.operating import operating
 
 EVENTS = 40
 MONTHS = month_range("2003-08", "2003-11")

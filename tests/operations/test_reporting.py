@@ -4,7 +4,6 @@ import json
 import shutil
 
 import numpy as np
-import pytest
 import xarray as xr
 
 from eo_fill.config.project import load_project
@@ -19,8 +18,6 @@ from eo_fill.operations.versions import (
 )
 from tests import tiny_project as tiny
 from tests.operating import rollback, run
-
-pytestmark = pytest.mark.usefixtures("cluster")
 
 
 def test_a_model_trained_while_files_failed_is_replaced_once_most_have_arrived(tmp_path):

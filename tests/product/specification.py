@@ -7,9 +7,15 @@ from pathlib import Path
 
 from pydantic import ConfigDict, create_model
 
+from eo_fill.config.tables import ProductConfig
 from eo_fill.model.manifest import Validation
+from eo_fill.product.read.reader import find_layer
+from eo_fill.product.read.releases import read_release
+from eo_fill.product.read.store import Store
 from eo_fill.product.spec.records import Index, Quality, Release
-from tests.product.synthetic import Publisher
+from eo_fill.product.write.publishing import DraftLayer, build_release, commit
+from tests.operating import direct
+from tests.tiny_project import write_tiny_project
 
 FOLDER = Path(__file__).parents[2] / "catalog"
 
@@ -36,10 +42,17 @@ def schemas():
     return {f"{name}.json": dialect | model.model_json_schema() for name, model in models.items()}
 
 
-def publish_example(folder):
-    publisher = Publisher(folder)
-    publisher.publish(publisher.draft(["2016-12"], pending=["2017-01"]))
-    return publisher.root
+def publish_example(file, folder):
+    """The last month of the tiny project's run, as a product of its own."""
+    run, store = Store(file.parent / "product"), Store(folder)
+    index = find_layer(run, "leaf").index
+    for asset in index.items[-1].assets.values():
+        store.update(asset.path, run.read(asset.path))
+    model = file.parent / "models" / index.spec.model_id
+    draft = DraftLayer(index.spec, index.items[-1:], [], model)
+    recipe = read_release(run).current.recipe
+    commit(store, build_release(store, ProductConfig(), "1", [draft], recipe))
+    return folder
 
 
 if __name__ == "__main__":
@@ -48,4 +61,5 @@ if __name__ == "__main__":
         (FOLDER / "schema" / name).write_text(json.dumps(schema, indent=2) + "\n")
     shutil.rmtree(FOLDER / "example", ignore_errors=True)
     with tempfile.TemporaryDirectory() as scratch:
-        shutil.copytree(publish_example(Path(scratch)), FOLDER / "example")
+        direct.run(file := write_tiny_project(Path(scratch)))
+        shutil.copytree(publish_example(file, Path(scratch, "example")), FOLDER / "example")

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from eo_fill.config.tables import ProductConfig
+from eo_fill.core.grid import Grid
 from eo_fill.core.months import month_range
 from eo_fill.model.fill.filled_month import Consistency, FilledMonth, Flag
-from eo_fill.model.manifest import AgeError, LayerModel, PathWeight, Validation, validation_folder
+from eo_fill.model.manifest import AgeError, LayerModel, PathWeight, Validation
 from eo_fill.product.read.store import Store
-from eo_fill.product.spec.records import Cells, LayerSpec
+from eo_fill.product.spec.records import LayerSpec, Recipe
 from eo_fill.product.write.assets import write_item
 from eo_fill.product.write.publishing import DraftLayer, build_release, commit
 
@@ -57,7 +58,7 @@ CONSISTENCY = Consistency(
 
 def cells(lon=(-180, 180), lat=(90, -90), shape=(6, 12)):
     lat_edges, lon_edges = np.linspace(*lat, shape[0] + 1), np.linspace(*lon, shape[1] + 1)
-    return Cells(
+    return Grid(
         lat=(lat_edges[:-1] + lat_edges[1:]) / 2,
         lon=(lon_edges[:-1] + lon_edges[1:]) / 2,
         lat_edges=lat_edges,
@@ -101,7 +102,7 @@ def model_folder(parent, spec, errors=None):
     folder.mkdir(parents=True, exist_ok=True)
     if errors is None:
         errors = np.random.default_rng(0).normal(0, 1 / 1.645, (24, *spec.cells.shape))
-    (place := validation_folder(folder, spec.name)).mkdir(exist_ok=True)
+    (place := folder / f"validation.{spec.name}").mkdir(exist_ok=True)
     np.save(place / "skill.npy", np.full(spec.cells.shape, 0.25))
     np.save(place / "errors.npy", errors)
     return folder
@@ -130,7 +131,7 @@ class Publisher:
         return DraftLayer(spec, items, pending, model_folder(self.folder, spec, errors))
 
     def publish(self, *drafts, version="1", consent=None):
-        drafts, recipe = drafts or [self.draft()], {"of": version}
+        drafts, recipe = drafts or [self.draft()], Recipe(contents=version)
         release = build_release(self.store, self.config, version, drafts, recipe)
         return commit(self.store, release, consent)
 

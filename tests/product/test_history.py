@@ -72,7 +72,7 @@ def test_rollback_restores_the_earlier_catalog_and_can_be_undone(product, shared
     newest, middle, _ = history(product.store)
     assert rollback(product.store) == middle
     assert raised_by(product, shared) == 1
-    assert read_release(product.store).current.recipe == {"of": "1"}
+    assert read_release(product.store).current.recipe.contents == "1"
     assert not stable(product, "1").ext.version.deprecated
     with pytest.warns(pystac.DeprecatedWarning):
         assert stable(product, "2").ext.version.deprecated

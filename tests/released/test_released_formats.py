@@ -15,6 +15,7 @@ from eo_fill.model.fill.filler import Filler
 from eo_fill.product.read.store import Store
 from eo_fill.product.read.verification import verify_published
 from tests import tiny_project as tiny
+from tests.operating import direct
 
 
 @pytest.fixture
@@ -36,10 +37,10 @@ def test_a_released_model_and_archive_give_the_fills_that_were_published(release
             np.testing.assert_allclose(getattr(filled, field), published[name], atol=2e-3)
 
 
-def test_a_released_project_takes_its_next_month_with_the_same_model(flows, released):
+def test_a_released_project_takes_its_next_month_with_the_same_model(released):
     file = released / "project.toml"
     tiny.deliver(file, "rain", "2004-01")
-    summary = flows.run(file)
+    summary = direct.run(file)
     assert (summary.trained, summary.version) == (None, "1")
     written = summary.layers["leaf"].written
     assert written[0] >= "2003-09" and written[-1] == "2004-01"

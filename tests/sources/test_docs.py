@@ -20,8 +20,9 @@ def tables_under(table):
             yield from (child, *tables_under(child))
 
 
-def test_every_key_is_in_the_reference():
-    named = set(re.findall(r"`(\w+)`", (DOCS / "project-file.md").read_text()))
+def test_every_key_has_a_row_in_the_reference():
+    first_cells = re.findall(r"(?m)^\| ([^|]*) \|", (DOCS / "project-file.md").read_text())
+    named = set(re.findall(r"`(\w+)`", " ".join(first_cells)))
     assert {key for table in tables_under(Table) for key in table.model_fields} <= named
 
 

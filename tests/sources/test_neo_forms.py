@@ -10,7 +10,6 @@ from PIL import Image
 
 from eo_fill.config.layers import SourceConfig
 from eo_fill.sources.decode import decode
-from eo_fill.sources.formats import csv_grid
 from eo_fill.sources.formats.raw import ReadRequest
 from eo_fill.sources.names import neo_name
 from eo_fill.sources.providers import neo_layers
@@ -257,4 +256,3 @@ def test_a_small_gzip_that_expands_past_the_limit_is_refused(tmp_path):
     path.write_bytes(megabyte * 2000)
     assert path.stat().st_size < 3_000_000
     assert "expands past the limit" in refusal(tmp_path, ".")
-    assert 9 * 3600 * 1800 * len("99999.0,") < csv_grid.MAX_TEXT_BYTES

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from eo_fill.model.data.arrays import zeroed
-from eo_fill.model.data.patches import Setup
+from eo_fill.model.data.patches import MonthlyMaps, Setup
 
 TINY = 1e-30
 
@@ -60,6 +60,22 @@ def seasonal_factor(setup: Setup, total: np.ndarray, count: np.ndarray) -> np.nd
 
 
 @dataclass(frozen=True)
+class Statistics:
+    """Of all a layer's values, with the bounds that they imply."""
+
+    mean: float
+    deviation: float
+    lowest: float
+    highest: float
+    floor: float | None
+    ceiling: float | None
+
+    @property
+    def extent(self) -> float:
+        return self.highest - self.lowest or 1
+
+
+@dataclass(frozen=True)
 class Climatology:
     mean: np.ndarray
     """(12, lat, lon). A calendar month never observed takes after the nearest that were."""
@@ -68,8 +84,7 @@ class Climatology:
     """The standard deviation of a cell's anomalies; never 0."""
     season_scale: np.ndarray
     """(12, lat, lon) factors on `scale`."""
-    summary: dict[str, float | None]
-    """The mean, standard deviation and extremes of all values, and the bounds that they imply."""
+    summary: Statistics
 
     def smooth_mean(self, setup: Setup) -> np.ndarray:
         """The climatology with each harmonic damped by its share of sampling noise."""
@@ -81,11 +96,11 @@ class Climatology:
         return np.fft.irfft(harmonics * gain, 12, axis=0)
 
 
-def measure_climatology(setup: Setup, maps: Iterable[tuple[int, np.ndarray]]) -> Climatology:
+def measure_climatology(setup: Setup, maps: MonthlyMaps, months: Iterable[int]) -> Climatology:
     values, squares = SeasonalSums(setup.shape), SeasonalSums(setup.shape)
     extremes: Counter[float] = Counter()
-    for month, field in maps:
-        values.add(month, field)
+    for month in months:
+        values.add(month, field := maps(month))
         squares.add(month, field.astype(np.float64) ** 2)
         for extreme in {float(np.nanmin(field)), float(np.nanmax(field))}:
             extremes[extreme] += int((field == extreme).sum())
@@ -107,17 +122,12 @@ def measure_climatology(setup: Setup, maps: Iterable[tuple[int, np.ndarray]]) ->
     borrowed = ratio(np.tensordot(nearness, mean, 1), np.tensordot(nearness, seen, 1), np.nan)
     # Many values at exactly one extreme mean that the quantity, or its sensor, stops there.
     pile = max(10, count.sum() / 1000)
+    floor = lowest if extremes[lowest] >= pile else 0.0 if lowest >= 0 else None
+    ceiling = highest if extremes[highest] >= pile else None
     return Climatology(
         mean=np.where(seen, mean, borrowed),
         count=count,
         scale=np.maximum(scale, max(1e-6 * deviation, TINY)),
         season_scale=np.sqrt(seasonal_factor(setup, scatter, freedom)),
-        summary={
-            "mean": float(overall),
-            "deviation": float(deviation),
-            "lowest": lowest,
-            "highest": highest,
-            "floor": lowest if extremes[lowest] >= pile else 0.0 if lowest >= 0 else None,
-            "ceiling": highest if extremes[highest] >= pile else None,
-        },
+        summary=Statistics(float(overall), float(deviation), lowest, highest, floor, ceiling),
     )

@@ -7,70 +7,55 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from eo_fill.config.presets import Method
+from eo_fill.core.cube import LayerCube
+from eo_fill.core.months import ordinal
+from eo_fill.model.artifacts import StoredMaps
 from eo_fill.model.data.arrays import blur, tensor
+from eo_fill.model.manifest import Roles
 
 MonthlyMaps = Callable[[int], np.ndarray]
 """Gives the (lat, lon) map for a month's ordinal."""
 
-WRAP_HALO = 16
 BATCH_CELLS = 200_000
-
-
-class StoredMaps:
-    """A cube held in one array. A month that it lacks has the value `absent` throughout."""
-
-    def __init__(self, maps: np.ndarray, months: Sequence[int], absent: float = np.nan) -> None:
-        self.maps, self.absent = maps, absent
-        self.positions = {month: index for index, month in enumerate(months)}
-
-    def __call__(self, month: int) -> np.ndarray:
-        if month in self.positions:
-            return self.maps[self.positions[month]]
-        return np.full(self.maps.shape[1:], self.absent, self.maps.dtype)
-
-    def cut(self, months: Sequence[int], cells: np.ndarray) -> np.ndarray:
-        """Each month's cells, in one pass."""
-        positions = [self.positions.get(month, -1) for month in months]
-        starts = np.array(positions)[:, None, None] * self.maps[0].size
-        values = self.maps.take(starts + cells)
-        if -1 in positions:
-            values[starts[:, 0, 0] < 0] = self.absent
-        return values
 
 
 @dataclass(frozen=True)
 class Setup:
-    inputs: Sequence[str]
-    outputs: Sequence[str]
-    lat: Sequence[float]
-    lon: Sequence[float]
+    """The layers, cells, months and method of one model."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    row_areas: tuple[float, ...]
+    width: int
+    wraps: bool
     first: int
     last: int
-    anomalies: bool
+    method: Method
+
+    @classmethod
+    def of(cls, cube: LayerCube, roles: Roles, method: Method) -> "Setup":
+        months, grid = [ordinal(m) for layer in roles.layers for m in cube.months(layer)], cube.grid
+        cells = tuple(grid.areas.mean(1).tolist()), grid.shape[1], grid.wraps and grid.shape[1] > 2
+        return cls(
+            tuple(roles.inputs), tuple(roles.outputs), *cells, min(months), max(months), method
+        )
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.lat), len(self.lon)
+        return len(self.row_areas), self.width
 
     @property
     def size(self) -> int:
-        return len(self.lat) * len(self.lon)
+        return len(self.row_areas) * self.width
 
     @property
     def months(self) -> range:
         return range(self.first, self.last + 1)
 
     @cached_property
-    def wraps(self) -> bool:
-        if len(self.lon) < 3:
-            return False
-        step = (self.lon[-1] - self.lon[0]) / (len(self.lon) - 1)
-        return abs(step * len(self.lon) - 360) < step / 2
-
-    @cached_property
     def area(self) -> np.ndarray:
-        rows = np.cos(np.deg2rad(self.lat)).clip(1e-3)
-        return np.repeat(rows[:, None], len(self.lon), axis=1)
+        return np.repeat(np.array(self.row_areas)[:, None], self.width, axis=1)
 
     def cells(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Flat indices. Columns wrap on a global grid; other positions stop at the border."""
@@ -91,7 +76,7 @@ class Setup:
     @cached_property
     def _map_with_halo(self) -> "Patch":
         height, width = self.shape
-        halo = WRAP_HALO if self.wraps else 0
+        halo = self.method.inputs.halo if self.wraps else 0
         cells = self.cells(np.arange(height)[:, None], np.arange(-halo, width + halo))[None]
         return Patch(np.array([]), cells, halo, is_whole=True)
 
@@ -162,7 +147,7 @@ class Patch:
         return torch.from_numpy(np.stack(cut)).float()
 
     def history(self, monthly: MonthlyMaps, lags: range) -> dict[int, torch.Tensor]:
-        """The cube at each of these lags, with 0 for NaN."""
+        """The maps at each of these lags, with 0 for NaN."""
         if len(self.cells) > 1:
             return {lag: self.read(monthly, lag).nan_to_num() for lag in lags}
         months = np.unique(self.months[:, None] - lags)

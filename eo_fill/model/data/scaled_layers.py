@@ -1,7 +1,8 @@
-"""Input and output layers as the links see them: scaled anomalies, with frozen normals."""
+"""Input and output layers as predictors see them: scaled anomalies from a frozen climatology."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -9,39 +10,47 @@ import torch
 
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.months import from_ordinal
-from eo_fill.model.artifacts import Artifact
-from eo_fill.model.data.arrays import finite, to_half, to_single, zeroed
-from eo_fill.model.data.climatology import Climatology, blur_valid, measure_climatology
-from eo_fill.model.data.patches import MonthlyMaps, Patch, Setup
+from eo_fill.model.artifacts import LABELS, Artifact
+from eo_fill.model.data.arrays import to_half, to_single, zeroed
+from eo_fill.model.data.climatology import Statistics, blur_valid, measure_climatology
+from eo_fill.model.data.encoding import ENCODINGS
+from eo_fill.model.data.patches import MonthlyMaps, Setup
 
-SMOOTHING = 1.5
-FIELD_PATTERNS = 32
-PATTERN_CELLS = 8192
 MONTHS_KEPT = 16
-LOG_LIKE_SPREAD = 1.5
+
+
+@dataclass(frozen=True)
+class InputDescription:
+    summary: Statistics
+    asinh_scale: float | None
+    """For a log-like layer, the value above which it is read on a logarithmic scale."""
+    anomaly_size: float = 0
+
+
+@dataclass(frozen=True)
+class OutputDescription:
+    summary: Statistics
+    months: list[int]
+    cells: int = 0
+    sparse_months: tuple[int, ...] = ()
 
 
 def observations(cube: LayerCube, layer: str) -> MonthlyMaps:
     return lambda month: cube.read(layer, from_ordinal(month))
 
 
-def _normals_of(setup: Setup, monthly: MonthlyMaps, months: Sequence[int]) -> Climatology:
-    return measure_climatology(setup, ((month, monthly(month)) for month in months))
-
-
-def _asinh_scale(observed: MonthlyMaps, months: Sequence[int]) -> float | None:
-    """For a log-like layer, the value above which it is read on a logarithmic scale."""
+def _asinh_scale(setup: Setup, observed: MonthlyMaps, months: Sequence[int]) -> float | None:
+    if not ENCODINGS[setup.method.encoding].compresses_log_like:
+        return None
     sample = np.concatenate([observed(month).ravel() for month in months[:: len(months) // 13 + 1]])
     values = sample[np.isfinite(sample)].astype(np.float64)
-    if values.min() < 0 or values.std() <= LOG_LIKE_SPREAD * values.mean():
+    if values.min() < 0 or values.std() <= setup.method.inputs.log_like_spread * values.mean():
         return None
     return float(np.median(values[values > 0]))
 
 
-def _compressed(observed: MonthlyMaps, asinh_scale: float | None) -> MonthlyMaps:
-    return (
-        observed if asinh_scale is None else lambda month: np.arcsinh(observed(month) / asinh_scale)
-    )
+def _compressed(observed: MonthlyMaps, scale: float | None) -> MonthlyMaps:
+    return observed if scale is None else lambda month: np.arcsinh(observed(month) / scale)
 
 
 class InputLayer:
@@ -49,17 +58,16 @@ class InputLayer:
 
     def __init__(self, setup: Setup, artifact: Artifact, observed: MonthlyMaps | None) -> None:
         self.setup, self.artifact = setup, artifact
+        self.described = artifact.description(InputDescription)
         if observed is None:
             self.anomaly: MonthlyMaps = artifact.maps("cache_anomaly")
             self.smooth: MonthlyMaps = artifact.maps("cache_smooth")
             self.level: MonthlyMaps = artifact.maps("cache_level")
             self.components: MonthlyMaps = artifact.maps("cache_components", absent=0)
         else:
-            keep = lru_cache(MONTHS_KEPT)
-            self._observed = lru_cache(2)(_compressed(observed, artifact.meta["knee"]))
-            self.anomaly = keep(self._anomaly)
-            self.smooth = keep(self._smooth)
-            self.level = keep(self._level)
+            self._observed = lru_cache(2)(_compressed(observed, self.described.asinh_scale))
+            derived = self._anomaly, self._smooth, self._level
+            self.anomaly, self.smooth, self.level = map(lru_cache(MONTHS_KEPT), derived)
             self.components = lru_cache(None)(self._components)
         self.anomaly_size = lru_cache(MONTHS_KEPT)(self._anomaly_size)
 
@@ -71,17 +79,16 @@ class InputLayer:
         return to_half(2 * np.arcsinh(anomaly / 2))
 
     def _smooth(self, month: int) -> np.ndarray:
-        return to_half(blur_valid(self.setup, to_single(self.anomaly(month)), SMOOTHING))
+        radius = self.setup.method.inputs.smoothing
+        return to_half(blur_valid(self.setup, to_single(self.anomaly(month)), radius))
 
     def _level(self, month: int) -> np.ndarray:
-        values, meta = self._observed(month), self.artifact.meta
-        if self.setup.anomalies:
-            return to_half(np.arcsinh((values - meta["mean"]) / meta["deviation"]))
-        return to_half((values - meta["lowest"]) / (meta["highest"] - meta["lowest"] or 1))
+        encoding = ENCODINGS[self.setup.method.encoding]
+        return to_half(encoding.level(self._observed(month), self.described.summary))
 
     def coarse(self, month: int) -> np.ndarray:
         """The whole field as a short vector, weighted by area."""
-        step = math.ceil(math.sqrt(self.setup.size / PATTERN_CELLS))
+        step = math.ceil(math.sqrt(self.setup.size / self.setup.method.inputs.pattern_cells))
         field = self.anomaly(month) if step == 1 else self.smooth(month)
         weighted = zeroed(field[::step, ::step]) * np.sqrt(self.setup.area[::step, :1])
         return weighted.ravel().astype(np.float32)
@@ -95,56 +102,38 @@ class InputLayer:
         weight = rows @ np.count_nonzero(np.isfinite(anomaly), axis=1)
         return float(np.sqrt(rows @ (zeroed(anomaly) ** 2).sum(1) / weight)) if weight else None
 
-    def lose(self) -> None:
-        """From now on, be missing in every month."""
-        nothing = np.full(self.setup.shape, np.nan, np.float16)
+
+class LostInput(InputLayer):
+    """Missing in every month."""
+
+    def __init__(self, setup: Setup, artifact: Artifact) -> None:
+        nothing = np.full(setup.shape, np.nan, np.float16)
         self.anomaly = self.smooth = self.level = lambda month: nothing
-        self.components = lambda month: np.zeros(len(self.artifact["patterns"]), np.float32)
-
-    def channels(self, patch: Patch) -> list[torch.Tensor]:
-        level = patch.read(self.level)
-        if not self.setup.anomalies:
-            return [level]
-        return [
-            level,
-            finite(level).float(),
-            patch.read(self.anomaly),
-            patch.read(self.anomaly, 1),
-        ]
+        self.components = lambda month: np.zeros(len(artifact["patterns"]), np.float32)
 
 
-def prepare_input(
-    artifact: Artifact, setup: Setup, observed: MonthlyMaps, months: Sequence[int]
-) -> None:
-    asinh_scale = _asinh_scale(observed, months) if setup.anomalies else None
-    normals = _normals_of(setup, _compressed(observed, asinh_scale), months)
+def scale_input(out: Artifact, setup: Setup, observed: MonthlyMaps, months: Sequence[int]) -> None:
+    asinh_scale = _asinh_scale(setup, observed, months)
+    usual = measure_climatology(setup, _compressed(observed, asinh_scale), months)
     # Without a floor, a rare event in a cell that hardly varies would swamp everything else.
-    scale = normals.scale + 0.1 * normals.scale[normals.count.any(0)].mean()
-    artifact.save(
-        mean=normals.smooth_mean(setup).astype(np.float32), scale=scale.astype(np.float32)
-    )
-    artifact.describe(**normals.summary, asinh_scale=asinh_scale)
-    layer = InputLayer(setup, artifact, observed)
-    cubes = {"anomaly": layer.anomaly, "smooth": layer.smooth, "level": layer.level}
-    caches = {name: artifact.allocate_maps(f"cache_{name}", months, setup.shape) for name in cubes}
+    scale = usual.scale + 0.1 * usual.scale[usual.count.any(0)].mean()
+    out.save(mean=usual.smooth_mean(setup).astype(np.float32), scale=scale.astype(np.float32))
+    out.describe(InputDescription(usual.summary, asinh_scale))
+    layer = InputLayer(setup, out, observed)
+    derived = {"anomaly": layer.anomaly, "smooth": layer.smooth, "level": layer.level}
+    caches = {name: out.allocate_maps(f"cache_{name}", months, setup.shape) for name in derived}
     fields, sizes = [], []
     for index, month in enumerate(months):
-        for name, monthly in cubes.items():
-            caches[name][index] = monthly(month)
+        for name, maps in derived.items():
+            caches[name][index] = maps(month)
         fields.append(layer.coarse(month))
         sizes.append(layer.anomaly_size(month) or 0)
     _, strengths, patterns = torch.linalg.svd(torch.from_numpy(np.stack(fields)), False)
     total = float((strengths**2).sum() / len(months)) ** 0.5 or 1.0
-    artifact.save(patterns=patterns[:FIELD_PATTERNS].numpy() / total)
-    artifact.save(
-        cache_components=np.stack([artifact["patterns"] @ field for field in fields]),
-        cache_components_months=np.array(months),
-    )
-    artifact.describe(
-        **normals.summary,
-        asinh_scale=asinh_scale,
-        anomaly_size=float(np.sqrt(np.mean(np.square(sizes)))),
-    )
+    out.save(patterns=patterns[: setup.method.inputs.patterns].numpy() / total)
+    components = np.stack([out["patterns"] @ field for field in fields])
+    out.save(cache_components=components, cache_components_months=np.array(months))
+    out.describe(replace(layer.described, anomaly_size=float(np.sqrt(np.mean(np.square(sizes))))))
 
 
 class OutputLayer:
@@ -152,8 +141,9 @@ class OutputLayer:
 
     def __init__(self, setup: Setup, artifact: Artifact) -> None:
         self.setup, self.artifact = setup, artifact
-        self.mean, self.scale = artifact["mean"], artifact["scale"]
-        self.months: list[int] = artifact.meta["months"]
+        self.mean, self.scale, self.count = artifact["mean"], artifact["scale"], artifact["count"]
+        self.described = artifact.description(OutputDescription)
+        self.months, self.summary = self.described.months, self.described.summary
 
     @cached_property
     def domain(self) -> np.ndarray:
@@ -161,7 +151,7 @@ class OutputLayer:
 
     @cached_property
     def labels(self) -> MonthlyMaps:
-        return self.artifact.maps("cache_labels")
+        return self.artifact.maps(LABELS)
 
     @cached_property
     def importance(self) -> np.ndarray:
@@ -171,10 +161,6 @@ class OutputLayer:
         capped = np.minimum(variance, max(np.quantile(variance[self.domain], 0.99), 1))
         weights = self.setup.area * capped * self.domain
         return (weights / weights[self.domain].mean()).astype(np.float32)
-
-    @cached_property
-    def loss_weights(self) -> np.ndarray:
-        return self.importance if self.setup.anomalies else self.domain.astype(np.float32)
 
     @cached_property
     def cycle(self) -> np.ndarray:
@@ -188,64 +174,31 @@ class OutputLayer:
     def scaled(self, month: int, values: np.ndarray) -> np.ndarray:
         return (values - self.mean[month % 12]) / self.scale
 
-    def encode(self, patch: Patch, anomaly: torch.Tensor) -> torch.Tensor:
-        """Into the units that networks work in: these, or the layer's range scaled to [0, 1]."""
-        if self.setup.anomalies:
-            return anomaly
-        offset, gain = self._to_unit_range(patch)
-        return offset + gain * anomaly
-
-    def decode(self, patch: Patch, values: torch.Tensor) -> torch.Tensor:
-        if self.setup.anomalies:
-            return values
-        offset, gain = self._to_unit_range(patch)
-        return ((values - offset) / gain).nan_to_num()
-
-    def _to_unit_range(self, patch: Patch) -> tuple[torch.Tensor, torch.Tensor]:
-        lowest = self.artifact.meta["lowest"]
-        extent = self.artifact.meta["highest"] - lowest or 1
-        return (patch.by_season(self.mean) - lowest) / extent, patch.take(self.scale) / extent
-
     @cached_property
-    def _context(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        meta = self.artifact.meta
-        level = np.arcsinh((self.mean - meta["mean"]) / meta["deviation"])
+    def context_maps(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """The climatology, by calendar month; and the variability and position."""
+        level = np.arcsinh((self.mean - self.summary.mean) / self.summary.deviation)
         phase = self.cycle / (self.cycle.std(0) + 1)
         spread = np.log(self.scale / self.scale[self.domain].mean()).clip(-3, 3)
-        north, east = np.meshgrid(
-            *(np.linspace(-1, 1, count) for count in self.setup.shape), indexing="ij"
-        )
+        north, east = np.meshgrid(*(np.linspace(-1, 1, n) for n in self.setup.shape), indexing="ij")
         eastings = [np.sin(np.pi * east), np.cos(np.pi * east)] if self.setup.wraps else [east]
         fixed = [spread * self.domain, north, *eastings]
         return [to_half(level), to_half(phase)], [to_half(field) for field in fixed]
 
-    def context(self, patch: Patch) -> list[torch.Tensor]:
-        """Climatology, variability, position and season, for links that work on anomalies."""
-        if not self.setup.anomalies:
-            return []
-        seasonal, fixed = self._context
-        return [*map(patch.by_season, seasonal), *map(patch.take, fixed), *patch.season()]
 
-
-def prepare_output(
-    artifact: Artifact, setup: Setup, observed: MonthlyMaps, months: Sequence[int]
-) -> None:
-    normals = _normals_of(setup, observed, months)
-    artifact.save(
-        mean=normals.mean.astype(np.float32),
-        scale=normals.scale.astype(np.float32),
-        season_scale=to_half(normals.season_scale),
-        count=normals.count.astype(np.uint16),
+def scale_output(out: Artifact, setup: Setup, observed: MonthlyMaps, months: Sequence[int]) -> None:
+    usual = measure_climatology(setup, observed, months)
+    out.save(mean=usual.mean.astype(np.float32), scale=usual.scale.astype(np.float32))
+    out.save(season_scale=to_half(usual.season_scale), count=usual.count.astype(np.uint16))
+    out.describe(OutputDescription(usual.summary, list(months)))
+    layer, labels, cells = (
+        OutputLayer(setup, out),
+        out.allocate_maps(LABELS, months, setup.shape),
+        [],
     )
-    artifact.describe(**normals.summary, months=list(months))
-    layer = OutputLayer(setup, artifact)
-    labels = artifact.allocate_maps("cache_labels", months, setup.shape)
-    cells = []
     for index, month in enumerate(months):
         scaled = layer.scaled(month, observed(month))
         labels[index] = to_half(scaled)
         cells.append(int(np.count_nonzero(np.isfinite(scaled))))
     sparse = [m for m, count in zip(months, cells, strict=True) if count < np.median(cells) / 2]
-    artifact.describe(
-        **normals.summary, months=list(months), cells=sum(cells), sparse_months=sparse
-    )
+    out.describe(replace(layer.described, cells=sum(cells), sparse_months=tuple(sparse)))

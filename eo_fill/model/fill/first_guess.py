@@ -10,85 +10,79 @@ from eo_fill.core.months import from_ordinal
 from eo_fill.model.artifacts import Artifact
 from eo_fill.model.data.arrays import to_single, zeroed
 from eo_fill.model.data.scaled_layers import observations
+from eo_fill.model.fill.formula import Calibration, Estimate, fill_formula
 from eo_fill.model.fill.prediction_cache import PredictionCache
 from eo_fill.model.hypergraph import Hypergraph
-from eo_fill.model.keys import REACH
-from eo_fill.training.shrinkage import blend
+from eo_fill.model.topology import SEASONAL, Node
 
 
 class FirstGuess:
-    """The published node, shrunk towards climatology where it or its inputs are lacking."""
-
     def __init__(
         self,
         graph: Hypergraph,
         cube: LayerCube,
-        layer: str,
         artifact: Artifact,
-        memo: PredictionCache | None = None,
+        cache: PredictionCache | None = None,
     ) -> None:
-        self.graph, self.cube, self.layer, self.artifact = graph, cube, layer, artifact
-        self.output = graph.output(layer)
-        self.observed = lru_cache(2 * REACH + 2)(observations(cube, layer))
-        self.anomaly = lru_cache(2 * REACH + 2)(self._recalled)
-        self._memo = memo
-        self._optimism = artifact.maps("optimism")
+        """`artifact` is the layer's calibration."""
+        self.graph, self.cube, self.artifact, self._cache = graph, cube, artifact, cache
+        self.calibration = artifact.description(Calibration)
+        self.layer = self.calibration.node.layer
+        self.output, keep = graph.output(self.layer), lru_cache(2 * graph.method.kriging.reach + 2)
+        self.observed = keep(observations(cube, self.layer))
+        self._predictions = keep(self._recalled)
+        self._loo_correction = artifact.maps("loo_correction")
 
     def is_observed(self, layer: str, month: int) -> bool:
         return self.cube.digest(layer, from_ordinal(month)) is not None
 
     def missing_inputs(self, month: int) -> list[str]:
-        return [
-            name for name in self.artifact.meta["predictors"] if not self.is_observed(name, month)
-        ]
+        return [name for name in self.calibration.predictors if not self.is_observed(name, month)]
 
-    def trust(self, month: int) -> np.ndarray:
+    def link_weight(self, month: int) -> np.ndarray:
         missing = self.missing_inputs(month)
-        if len(missing) == len(self.artifact.meta["predictors"]):
+        if len(missing) == len(self.calibration.predictors):
             return np.zeros(self.graph.setup.shape, np.float32)
-        shares = [self.artifact.meta["without"][name]["share"] for name in missing]
-        return self.artifact["trust_link"] * np.float32(np.prod(shares))
+        shares = [self.calibration.without[name].share for name in missing]
+        return self.artifact["link_weight"] * np.float32(np.prod(shares))
 
     def spread(self, month: int) -> np.ndarray:
         """The standard deviation of the error, given the inputs that this month has."""
         growth = 1 + sum(
-            self.artifact.meta["without"][name]["growth"] for name in self.missing_inputs(month)
+            self.calibration.without[name].growth for name in self.missing_inputs(month)
         )
         ceiling = to_single(self.artifact["spread_without_inputs"])
-        factor = np.where(self.trust(month) > 0, np.minimum(math.sqrt(growth), ceiling), ceiling)
+        factor = np.where(
+            self.link_weight(month) > 0, np.minimum(math.sqrt(growth), ceiling), ceiling
+        )
         return to_single(self.artifact["spread"][month % 12]) * factor
 
     def _recalled(self, month: int) -> np.ndarray:
-        if self._memo is None:
-            return self._anomaly(month)
-        return self._memo.recall(f"anomaly.{self.layer}", month, partial(self._anomaly, month))
-
-    def _anomaly(self, month: int) -> np.ndarray:
-        trust = self.trust(month)
-        link = seasonal = np.zeros(self.graph.setup.shape, np.float32)
-        (patch,) = self.graph.setup.whole_maps([month])
-        if trust.any():
-            link = self.graph.map(self.artifact.meta["node"], patch)
-        if (self.output.domain & (trust < 1)).any():
-            seasonal = self.graph.map(f"seasonal.{self.layer}", patch)
-        return blend(seasonal * self.artifact["trust_seasonal"], link, trust)
-
-    def values(self, month: int) -> np.ndarray:
-        return self.bounded(self.output.physical(month, self.anomaly(month)))
-
-    def bounded(self, values: np.ndarray) -> np.ndarray:
-        floor, ceiling = self.artifact.meta["floor"], self.artifact.meta["ceiling"]
-        lowest, highest = (
-            -np.inf if floor is None else floor,
-            np.inf if ceiling is None else ceiling,
+        compute = partial(self._predicted, month)
+        return (
+            self._cache.recall(self.calibration.node, month, compute) if self._cache else compute()
         )
-        return values.astype(np.float32).clip(lowest, highest)
+
+    def _predicted(self, month: int) -> np.ndarray:
+        """The seasonal regression's map and the link's, each only if it has any weight."""
+        weight, maps = self.link_weight(month), np.zeros((2, *self.graph.setup.shape), np.float32)
+        (patch,) = self.graph.setup.whole_maps([month])
+        if weight.any():
+            maps[1] = self.graph.map(self.calibration.node, patch)
+        if (self.output.domain & (weight < 1)).any():
+            maps[0] = self.graph.map(Node(SEASONAL, self.layer), patch)
+        return maps
+
+    def estimate(self, month: int, correction: np.ndarray | float = 0) -> Estimate:
+        predictions = self._predictions(month)
+        weights = self.artifact["seasonal_weight"], self.link_weight(month)
+        return fill_formula(self.output, month, self.calibration, predictions, weights, correction)
 
     def residual(self, month: int) -> np.ndarray:
         """Observed less expected, in spreads, as if the model had not trained on this month."""
         if not self.is_observed(self.layer, month):
             return np.full(self.graph.setup.shape, np.nan, np.float32)
-        error = self.output.scaled(month, self.observed(month)) - self.anomaly(month)
-        scaled = (error + zeroed(to_single(self._optimism(month)))) / self.spread(month)
-        # A cell that never varied in training has next to no scale, and must not swamp the rest.
-        return scaled.clip(-8, 8)
+        error = self.output.scaled(month, self.observed(month)) - self.estimate(month).anomaly
+        scaled = (error + zeroed(to_single(self._loo_correction(month)))) / self.spread(month)
+        largest = self.graph.method.kriging.largest_residual
+        return scaled.clip(-largest, largest)

@@ -9,10 +9,6 @@ from eo_fill.model.data.patches import Setup
 
 COVERAGE = 0.9
 GAUSSIAN_HALF_WIDTH = 1.645
-SMALLEST_SPREAD = 1e-3
-HEADROOM_EDGES = (0.25, 0.5, 1, 2, 4)
-"""Classes of a fill's height above the layer's floor, in spreads. Low fills err upwards."""
-FEWEST_IN_CLASS = 200
 
 
 def measure_spread(setup: Setup, errors: Iterable[tuple[int, np.ndarray]]) -> np.ndarray:
@@ -22,21 +18,24 @@ def measure_spread(setup: Setup, errors: Iterable[tuple[int, np.ndarray]]) -> np
         sums.add(month, np.abs(error))
     yearly = typical_size(setup, sums.total.sum(0), sums.count.sum(0))
     spread = np.sqrt(np.pi / 2) * yearly * seasonal_factor(setup, sums.total, sums.count)
-    return spread.clip(SMALLEST_SPREAD).astype(np.float32)
+    return spread.clip(setup.method.intervals.smallest_spread).astype(np.float32)
 
 
-def headroom_class(fill: np.ndarray, spread: np.ndarray, floor: float | None) -> np.ndarray:
+def headroom_class(
+    fill: np.ndarray, spread: np.ndarray, floor: float | None, setup: Setup
+) -> np.ndarray:
+    edges = setup.method.intervals.headroom_edges
     if floor is None:
-        return np.full(fill.shape, len(HEADROOM_EDGES))
-    return np.count_nonzero([fill - floor >= edge * spread for edge in HEADROOM_EDGES], axis=0)
+        return np.full(fill.shape, len(edges))
+    return np.count_nonzero([fill - floor >= edge * spread for edge in edges], axis=0)
 
 
-def measure_quantiles(errors: np.ndarray, classes: np.ndarray) -> list[list[float]]:
+def measure_quantiles(errors: np.ndarray, classes: np.ndarray, setup: Setup) -> list[list[float]]:
     """For each class, how far below and above the fill the interval ends, in spreads."""
-    quantiles = []
-    for number in range(len(HEADROOM_EDGES) + 1):
+    quantiles, settings = [], setup.method.intervals
+    for number in range(len(settings.headroom_edges) + 1):
         own = errors[classes == number]
-        sample = own if len(own) >= FEWEST_IN_CLASS else errors
+        sample = own if len(own) >= settings.fewest_in_class else errors
         ends: Sequence[float] = [-GAUSSIAN_HALF_WIDTH, GAUSSIAN_HALF_WIDTH]
         if len(sample):
             ends = np.quantile(sample, [(1 - COVERAGE) / 2, (1 + COVERAGE) / 2]).tolist()

@@ -10,10 +10,10 @@ from eo_fill.model.fill.filled_month import Flag
 from eo_fill.model.fill.first_guess import FirstGuess
 from eo_fill.model.fill.intervals import headroom_class
 from eo_fill.model.keys import months_in_sight
-from eo_fill.model.kriging.correction import Corrector, Persistence
+from eo_fill.model.kriging.correction import Corrector
 from eo_fill.model.kriging.local_kriging import Covariance
+from eo_fill.model.manifest import Validation
 
-NOTABLE_CORRECTION = 0.99
 MASKS_KEPT = 80
 
 
@@ -23,21 +23,22 @@ class GapWidths:
 
     longest: int
     """The greatest age that was validated."""
-    factor: float = 0.97
-    growth: float = 0.04
+    factor: float
+    growth: float
+
+
+@dataclass(frozen=True)
+class ValidationDescription:
+    summary: Validation
+    widths: GapWidths
 
 
 class LayerFiller:
     def __init__(self, first_guess: FirstGuess, widths: GapWidths) -> None:
         self.first_guess, self.widths = first_guess, widths
         self.output, self.setup = first_guess.output, first_guess.graph.setup
-        self.meta = meta = first_guess.artifact.meta
-        covariance = (
-            Covariance(first_guess.artifact["modes"], meta["kriging"])
-            if "kriging" in meta
-            else None
-        )
-        persistence = [Persistence(**scale) for scale in meta.get("persistence", [])]
+        kriging, persistence = first_guess.calibration.kriging, first_guess.calibration.persistence
+        covariance = Covariance(first_guess.artifact["modes"], kriging) if kriging else None
         self.corrector = Corrector(
             self.setup, self.output.domain, first_guess.residual, persistence, covariance
         )
@@ -47,7 +48,7 @@ class LayerFiller:
 
     def fill(self, month: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Values, flags, and the interval's lower and upper ends."""
-        first_guess = self.first_guess
+        first_guess, calibration = self.first_guess, self.first_guess.calibration
         observed = first_guess.observed(month)
         gaps = self.output.domain & np.isnan(observed)
         flag = np.where(np.isnan(observed), Flag.OUTSIDE_DOMAIN, Flag.OBSERVED).astype(np.uint8)
@@ -59,25 +60,23 @@ class LayerFiller:
         after_time = after_space = np.ones_like(residual)
         if self.corrector.persistence:
             residual, after_time, after_space = self.corrector.correct(month)
-        values = first_guess.bounded(
-            self.output.physical(month, first_guess.anomaly(month) + residual * spread)
-        )
+        values = first_guess.estimate(month, residual * spread).values
 
         age = self.ages(month, gaps)
         by_age = self.widths.factor * age.astype(np.float32) ** self.widths.growth
         # Near the rim of a hole its own calibration applies; deep inside, that of a whole month.
-        calibrated = by_age**after_space * self.meta.get("hole_width", 1) ** (1 - after_space)
+        calibrated = by_age**after_space * calibration.hole_width ** (1 - after_space)
         size = (
             spread * self.output.scale * np.sqrt(after_space * after_time**after_space) * calibrated
         )
-        classes = headroom_class(values, size.clip(1e-38), self.meta["floor"])
-        below, above = np.array(self.meta["quantiles"]).T
-        lower = first_guess.bounded(values - below[classes] * size)
-        upper = first_guess.bounded(values + above[classes] * size)
+        classes = headroom_class(values, size.clip(1e-38), calibration.floor, self.setup)
+        below, above = np.array(calibration.quantiles).T
+        lower = calibration.bounded(values - below[classes] * size)
+        upper = calibration.bounded(values + above[classes] * size)
 
-        kind = np.where(first_guess.trust(month) > 0, Flag.LINK, Flag.CLIMATOLOGY)
-        unseen_season = self.output.artifact["count"][month % 12] == 0
-        kind[after_space * after_time < NOTABLE_CORRECTION] = Flag.RESIDUAL_CORRECTED
+        kind = np.where(first_guess.link_weight(month) > 0, Flag.LINK, Flag.CLIMATOLOGY)
+        unseen_season = self.output.count[month % 12] == 0
+        kind[after_space * after_time < self.setup.method.kriging.notable] = Flag.RESIDUAL_CORRECTED
         kind[((age > self.widths.longest) | unseen_season) & (after_space > 0.5)] = (
             Flag.EXTRAPOLATED
         )
@@ -89,7 +88,9 @@ class LayerFiller:
         """Months to each gap cell's nearest observation; one past the longest validated at most."""
         longest = self.widths.longest
         age, unresolved = np.full(gaps.shape, longest + 1), gaps.copy()
-        in_sight = months_in_sight(from_ordinal(month), longest, from_ordinal(self.setup.last))
+        in_sight = months_in_sight(
+            from_ordinal(month), longest, self.corrector.reach, from_ordinal(self.setup.last)
+        )
         for other in sorted(map(ordinal, in_sight), key=lambda other: abs(other - month)):
             if not unresolved.any():
                 break

@@ -8,10 +8,7 @@ import numpy as np
 
 from eo_fill.model.data.arrays import zeroed
 from eo_fill.model.data.patches import MonthlyMaps, Setup
-from eo_fill.model.keys import REACH
 from eo_fill.model.kriging.local_kriging import Covariance, Kriging
-
-BROAD_RADIUS = 3
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class Persistence:
 
 def split_scales(setup: Setup, field: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Broad and fine patterns, which last for different times."""
-    broad = setup.blur(field, BROAD_RADIUS)
+    broad = setup.blur(field, setup.method.kriging.broad_radius)
     return broad, field - broad
 
 
@@ -72,8 +69,9 @@ class Corrector:
     ) -> None:
         self.setup, self.domain = setup, domain
         self.persistence, self.covariance = persistence, covariance
-        self.residuals = lru_cache(2 * REACH + 2)(residuals)
-        self._neighbour = lru_cache(2 * REACH + 2)(self._completed_scales)
+        self.reach = setup.method.kriging.reach
+        self.residuals = lru_cache(2 * self.reach + 2)(residuals)
+        self._neighbour = lru_cache(2 * self.reach + 2)(self._completed_scales)
         # Months are filled in order, so weights are solved once and kept until their own month.
         self._month = 0
         self._krigings: dict[int, Kriging] = {}
@@ -94,8 +92,10 @@ class Corrector:
     def correct(self, month: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The expected residual, and the shares of variance left after time and after space."""
         self._month = month
-        self._krigings = {m: own for m, own in self._krigings.items() if 0 <= m - month <= REACH}
-        around = {lag: self._neighbour(month + lag) for lag in range(-REACH, REACH + 1)}
+        self._krigings = {
+            m: own for m, own in self._krigings.items() if 0 <= m - month <= self.reach
+        }
+        around = {lag: self._neighbour(month + lag) for lag in range(-self.reach, self.reach + 1)}
         nearby = {lag: found for lag, found in around.items() if lag and found is not None}
         expected = np.zeros(self.setup.shape, np.float32)
         after_time = np.ones_like(expected)

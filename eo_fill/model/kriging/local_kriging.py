@@ -13,23 +13,10 @@ from torch import Tensor
 
 from eo_fill.model.data.arrays import to_half, to_single, zeroed
 from eo_fill.model.data.patches import Setup
-from eo_fill.model.kriging.neighbourhoods import NEIGHBOURS, SIDE, Blocks, Neighbourhoods
+from eo_fill.model.kriging.neighbourhoods import Blocks, Neighbourhoods
 from eo_fill.model.regression.solving import Cholesky, products
 
 BLOCKS_AT_ONCE = 32
-
-FIRST_GUESS = {
-    "taper length": 16.0,
-    "smooth share": 0.1,
-    "smooth length": 4.0,
-    "rough share": 0.03,
-    "rough length": 4.0,
-    "nugget": 0.01,
-}
-TUNING_MAPS = 24
-TUNING_STEPS = 40
-HOLE_RADII = (1, 2, 4)
-HOLE_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -46,7 +33,7 @@ def _by_distance(blocks: Blocks, parameters: Tensor) -> tuple[Tensor, Tensor]:
     """
     taper, smooth_share, smooth_length, rough_share, rough_length, _ = parameters
     stretches, table = np.unique(blocks.stretch, return_inverse=True)
-    steps = torch.arange(1.0 - SIDE, SIDE)
+    steps = torch.arange(1.0 - blocks.side, blocks.side)
     across = torch.from_numpy(stretches).float()[:, None, None] * steps
     distance = torch.hypot(steps[:, None], across).flatten()
     fading, reach = distance / taper, distance / smooth_length
@@ -55,7 +42,7 @@ def _by_distance(blocks: Blocks, parameters: Tensor) -> tuple[Tensor, Tensor]:
     stationary = stationary + rough_share * torch.exp(-distance / rough_length)
     places, size = blocks.rows * len(steps) + blocks.columns, len(steps) ** 2
     centred = torch.from_numpy(places + table[:, None] * size + size // 2).int()
-    pairs = centred[..., None] - torch.from_numpy(places[:, None, :NEIGHBOURS]).int()
+    pairs = centred[..., None] - torch.from_numpy(places[:, None, : blocks.neighbours]).int()
     return (
         tapered.index_select(0, pairs.flatten()).view(pairs.shape),
         stationary.index_select(0, pairs.flatten()).view(pairs.shape),
@@ -64,30 +51,30 @@ def _by_distance(blocks: Blocks, parameters: Tensor) -> tuple[Tensor, Tensor]:
 
 def _solve(blocks: Blocks, modes: np.ndarray, parameters: Tensor) -> tuple[Tensor, Tensor]:
     """Each own cell's weights on its block's neighbours, and the share of its variance left."""
-    _, smooth_share, _, rough_share, _, nugget = parameters
+    (_, smooth_share, _, rough_share, _, nugget), count = parameters, blocks.neighbours
     shapes = torch.from_numpy(to_single(modes))
     size = torch.linalg.vector_norm(shapes, dim=-1).clamp(min=0.05**0.5)
     shapes /= size[..., None]
     tapered, stationary = _by_distance(blocks, parameters)
-    correlation = stationary.addcmul_(tapered, products(shapes, shapes[:, :NEIGHBOURS]))
+    correlation = stationary.addcmul_(tapered, products(shapes, shapes[:, :count]))
     usable = torch.from_numpy(blocks.usable)
-    if not usable[:, :NEIGHBOURS].all():
-        correlation = correlation * usable.float()[..., None] * usable[:, None, :NEIGHBOURS].float()
+    if not usable[:, :count].all():
+        correlation = correlation * usable.float()[..., None] * usable[:, None, :count].float()
     noise = nugget + 3e-4
 
     def factorised(noises: Tensor) -> Cholesky:
-        among = correlation[:, :NEIGHBOURS].clone()
-        among.diagonal(dim1=1, dim2=2).add_(torch.where(usable[:, :NEIGHBOURS], noises, 1.0))
+        among = correlation[:, :count].clone()
+        among.diagonal(dim1=1, dim2=2).add_(torch.where(usable[:, :count], noises, 1.0))
         return Cholesky(among)
 
     cholesky = factorised(noise)
     if cholesky.failed.any():
         # Rounding can break a nearly singular system; more noise only makes the estimate shyer.
         cholesky = factorised(noise + 0.05 * torch.from_numpy(cholesky.failed)[:, None])
-    whitened = cholesky.solve(correlation[:, NEIGHBOURS:])
+    whitened = cholesky.solve(correlation[:, count:])
     left = 1 - whitened.square().sum(-1) / (1 + smooth_share + rough_share + noise)
-    weights = cholesky.solve(whitened, transposed=True) / size[:, None, :NEIGHBOURS]
-    return weights * size[:, NEIGHBOURS:, None], left.clamp(min=1e-4)
+    weights = cholesky.solve(whitened, transposed=True) / size[:, None, :count]
+    return weights * size[:, count:, None], left.clamp(min=1e-4)
 
 
 class Kriging:
@@ -102,16 +89,16 @@ class Kriging:
         if covariance is None or not (known.any() and wanted.any()):
             return
         neighbourhoods = Neighbourhoods(setup, known, wanted)
-        parameters = torch.tensor(covariance.parameters)
+        parameters, count = torch.tensor(covariance.parameters), setup.method.kriging.neighbours
         for start in range(0, len(neighbourhoods.corners), BLOCKS_AT_ONCE):
             blocks = neighbourhoods.blocks(neighbourhoods.corners[start : start + BLOCKS_AT_ONCE])
             if not len(blocks.cells):
                 continue
             weights, left = _solve(blocks, covariance.modes[blocks.cells], parameters)
-            block, own = np.nonzero(blocks.usable[:, NEIGHBOURS:])
-            cells = blocks.cells[block, NEIGHBOURS + own]
+            block, own = np.nonzero(blocks.usable[:, count:])
+            cells = blocks.cells[block, count + own]
             self.left.ravel()[cells] = left.numpy()[block, own]
-            sources = blocks.cells[:, :NEIGHBOURS].astype(np.int32)
+            sources = blocks.cells[:, :count].astype(np.int32)
             self._groups.append((cells, block, sources, to_half(weights.numpy()[block, own])))
 
     def complete(self, field: np.ndarray) -> np.ndarray:
@@ -143,8 +130,8 @@ class _Trial:
 
     def errors(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
         weights, left = _solve(self.blocks, self.modes, parameters)
-        estimate = (weights * self.values[:, None, :NEIGHBOURS]).sum(-1)
-        return estimate - self.values[:, NEIGHBOURS:], left
+        around, own = self.values.tensor_split([self.blocks.neighbours], 1)
+        return (weights * around[:, None]).sum(-1) - own, left
 
 
 def fit_covariance(
@@ -154,7 +141,8 @@ def fit_covariance(
 
     Also returns the errors in those holes, over the standard deviation that kriging expected.
     """
-    random = np.random.default_rng(seed)
+    random, settings = np.random.default_rng(seed), setup.method.kriging
+    count = settings.neighbours
     counts = np.isfinite(maps).sum((1, 2))
     weights = (counts / counts.max()) ** 4
     by_map = np.empty((len(maps), setup.size), np.float16)
@@ -163,10 +151,10 @@ def fit_covariance(
     modes = np.ascontiguousarray(by_map.T)
 
     trials = []
-    for index in random.choice(len(maps), TUNING_MAPS, p=weights / weights.sum()):
-        noise = setup.blur(random.normal(size=setup.shape), random.choice(HOLE_RADII))
+    for index in random.choice(len(maps), settings.tuning_maps, p=weights / weights.sum()):
+        noise = setup.blur(random.normal(size=setup.shape), random.choice(settings.hole_radii))
         observed = np.isfinite(maps[index])
-        hidden = observed & (noise <= np.quantile(noise[observed], HOLE_SHARE))
+        hidden = observed & (noise <= np.quantile(noise[observed], settings.hole_share))
         neighbourhoods = Neighbourhoods(setup, observed & ~hidden, hidden)
         blocks = neighbourhoods.blocks(random.choice(neighbourhoods.corners, 4))
         # A map must not help to predict itself, nor may its neighbours in time.
@@ -175,22 +163,22 @@ def fit_covariance(
         if len(values):
             trials.append(_Trial(blocks, modes[blocks.cells] * others, torch.from_numpy(values)))
 
-    logs = torch.tensor(list(FIRST_GUESS.values())).log().requires_grad_()
+    logs = torch.tensor(settings.first_guess).log().requires_grad_()
     if not trials:  # no hole had an observation within reach
-        return Covariance(modes, list(FIRST_GUESS.values())), maps[np.isfinite(maps)]
+        return Covariance(modes, settings.first_guess), maps[np.isfinite(maps)]
     optimiser = torch.optim.Adam([logs], 0.25, betas=(0.7, 0.95))
-    for step in range(TUNING_STEPS):
+    for step in range(settings.tuning_steps):
         loss = torch.tensor(1e-12)
         for trial in (trials[index] for index in random.choice(len(trials), 2)):
-            weight = (importance.take(trial.blocks.cells) * trial.blocks.usable)[:, NEIGHBOURS:]
+            weight = (importance.take(trial.blocks.cells) * trial.blocks.usable)[:, count:]
             loss = loss + (trial.errors(logs.exp())[0].square() * torch.from_numpy(weight)).sum()
         optimiser.zero_grad()
         loss.log().backward()
         optimiser.step()
-        optimiser.param_groups[0]["lr"] = 0.25 * min(1, 2 - 2 * step / TUNING_STEPS)
+        optimiser.param_groups[0]["lr"] = 0.25 * min(1, 2 - 2 * step / settings.tuning_steps)
 
     parameters, surprises = logs.detach().exp(), []
     for trial in trials:
         errors, left = trial.errors(parameters)
-        surprises.append((errors / left.sqrt()).numpy()[trial.blocks.usable[:, NEIGHBOURS:]])
+        surprises.append((errors / left.sqrt()).numpy()[trial.blocks.usable[:, count:]])
     return Covariance(modes, parameters.tolist()), np.concatenate(surprises)

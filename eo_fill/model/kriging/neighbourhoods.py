@@ -9,23 +9,20 @@ from scipy.ndimage import distance_transform_edt
 
 from eo_fill.model.data.patches import Setup
 
-BLOCK = 8
-MARGIN = 20
-NEIGHBOURS = 176
-SIDE = BLOCK + 2 * MARGIN
-
 
 @dataclass(frozen=True)
 class Blocks:
-    """For each block, NEIGHBOURS observed cells followed by its own cells."""
+    """For each block, its observed neighbours followed by its own cells."""
 
     cells: np.ndarray
     usable: np.ndarray
     rows: np.ndarray
     columns: np.ndarray
-    """Positions in the square of SIDE cells around the block."""
+    """Positions in the square of `side` cells around the block."""
     stretch: np.ndarray
     """The width of the block's cells over their height."""
+    neighbours: int
+    side: int
 
 
 @lru_cache(1)
@@ -37,36 +34,39 @@ class Neighbourhoods:
     def __init__(self, setup: Setup, known: np.ndarray, wanted: np.ndarray) -> None:
         self.setup, self.wanted = setup, wanted
         height, width = setup.shape
-        starts = np.arange(0, height, BLOCK), np.arange(0, width, BLOCK)
+        block, margin = setup.method.kriging.block, setup.method.kriging.margin
+        starts = np.arange(0, height, block), np.arange(0, width, block)
         in_rows = np.logical_or.reduceat(wanted, starts[0], axis=0)
-        self.corners = BLOCK * np.argwhere(np.logical_or.reduceat(in_rows, starts[1], axis=1))
+        self.corners = block * np.argwhere(np.logical_or.reduceat(in_rows, starts[1], axis=1))
         """(block, 2): the first row and column of each block with a wanted cell."""
         # The rim of a hole tells most; further cells are thinned, so that a few far ones count.
         cost = np.sqrt(distance_transform_edt(~wanted) * _thinning(setup.shape))
         cost = np.where(known, cost, np.inf).astype(np.float32)
-        across = min(MARGIN, max(width - BLOCK, 0) // 2) if setup.wraps else MARGIN
-        rows = np.arange(-MARGIN, height + BLOCK + MARGIN)[:, None]
-        columns = np.arange(-across, width + BLOCK + across)
+        across = min(margin, max(width - block, 0) // 2) if setup.wraps else margin
+        rows = np.arange(-margin, height + block + margin)[:, None]
+        columns = np.arange(-across, width + block + across)
         inside = (rows >= 0) & (rows < height) & (setup.wraps | (columns >= 0) & (columns < width))
         padded = np.where(inside, cost.take(setup.cells(rows, columns)), np.inf)
-        self._costs = sliding_window_view(padded, (SIDE, BLOCK + 2 * across))
-        self._around = np.mgrid[-MARGIN : BLOCK + MARGIN, -across : BLOCK + across].reshape(2, -1)
-        outside_by = np.hypot(*np.maximum(-self._around, self._around - BLOCK + 1).clip(0))
+        self._costs = sliding_window_view(padded, (block + 2 * margin, block + 2 * across))
+        self._around = np.mgrid[-margin : block + margin, -across : block + across].reshape(2, -1)
+        outside_by = np.hypot(*np.maximum(-self._around, self._around - block + 1).clip(0))
         self._remoteness = (1 + outside_by).astype(np.float32)
 
     def blocks(self, corners: np.ndarray) -> Blocks:
         """Those of these blocks that have an observation within reach."""
-        height, width = self.setup.shape
+        (height, width), settings = self.setup.shape, self.setup.method.kriging
+        block, margin, count = settings.block, settings.margin, settings.neighbours
         cost = self._costs[*corners.T].reshape(len(corners), -1) * self._remoteness
         in_reach = cost.min(1) < np.inf
         cost, corners = cost[in_reach], corners[in_reach]
-        chosen = cost.argpartition(NEIGHBOURS, axis=1)[:, :NEIGHBOURS]
-        own = np.mgrid[:BLOCK, :BLOCK].reshape(2, 1, -1).repeat(len(corners), axis=1)
+        chosen = cost.argpartition(count, axis=1)[:, :count]
+        own = np.mgrid[:block, :block].reshape(2, 1, -1).repeat(len(corners), axis=1)
         offsets = np.concatenate([self._around[:, chosen], own], axis=2)
         rows, columns = corners.T[..., None] + offsets
         cells = self.setup.cells(rows, columns)
         # On a global grid the last block may run past the seam, into the first one's cells.
         usable = (rows < height) & (columns < width) & self.wanted.take(cells)
-        usable[:, :NEIGHBOURS] = np.take_along_axis(cost, chosen, 1) < np.inf
-        stretch = self.setup.area.take(cells[:, NEIGHBOURS:]).mean(1).clip(0.2)
-        return Blocks(cells, usable, offsets[0] + MARGIN, offsets[1] + MARGIN, stretch)
+        usable[:, :count] = np.take_along_axis(cost, chosen, 1) < np.inf
+        stretch = self.setup.area.take(cells[:, count:]).mean(1).clip(0.2)
+        rows, columns = offsets + margin
+        return Blocks(cells, usable, rows, columns, stretch, count, block + 2 * margin)

@@ -1,66 +1,31 @@
 """Running networks on the best device at hand, and keeping their weights."""
 
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import cache, wraps
-from typing import ParamSpec, TypeVar
+from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 from torch import nn
 
-from eo_fill.model.artifacts import Artifact
+from eo_fill.compute.gpu import uses_gpu
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+if TYPE_CHECKING:
+    from eo_fill.model.artifacts import Artifact
 
-_may_use_gpu = ContextVar("may_use_gpu", default=False)
-_is_gpu_allowed = ContextVar("is_gpu_allowed", default=True)
-
-
-def accelerated(step: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Marks work that is mostly networks. It alone uses a GPU, and waits for a worker with one.
-
-    The rest runs on the CPU of any worker, so its result does not depend on which took it.
-    """
-
-    @wraps(step)
-    def on_gpu(*arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
-        token = _may_use_gpu.set(True)
-        try:
-            return step(*arguments, **named)
-        finally:
-            _may_use_gpu.reset(token)
-
-    on_gpu.is_accelerated = True  # type: ignore[attr-defined]
-    return on_gpu
+_RANDOM_LOCK = threading.Lock()
 
 
 @contextmanager
-def gpu_allowed(is_allowed: bool) -> Iterator[None]:
-    """A run that was given no GPU leaves alone any that its worker can see."""
-    token = _is_gpu_allowed.set(is_allowed)
-    try:
+def seeded(seed: int) -> Iterator[None]:
+    """Build every network in this: torch draws its first weights from the process's generator."""
+    with _RANDOM_LOCK, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
         yield
-    finally:
-        _is_gpu_allowed.reset(token)
-
-
-@cache
-def cuda_fault() -> str | None:
-    """Why no kernel runs on the GPU. Torch calls it available even if card or driver is too old."""
-    try:
-        maps = torch.ones(1, 1, 3, 3, device="cuda", requires_grad=True)
-        nn.functional.conv2d(maps, maps).sum().backward()
-        torch.cuda.synchronize()
-    except (RuntimeError, AssertionError) as error:  # the latter from a build without CUDA
-        return str(error).strip().partition("\n")[0]
-    return None
 
 
 def device() -> torch.device:
-    if not (_may_use_gpu.get() and _is_gpu_allowed.get() and cuda_fault() is None):
+    if not uses_gpu():
         return torch.device("cpu")
     torch.backends.cudnn.deterministic = True
     return torch.device("cuda")
@@ -84,13 +49,11 @@ def place(network: nn.Module) -> nn.Module:
     return network.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def save_weights(artifact: Artifact, network: nn.Module) -> None:
-    flat = [tensor.detach().cpu().float().reshape(-1) for tensor in network.state_dict().values()]
-    artifact.save(weights=torch.cat(flat).numpy())
+def save_weights(artifact: "Artifact", network: nn.Module) -> None:
+    state = network.state_dict().items()
+    artifact.save_tensors({name: tensor.cpu().contiguous().numpy() for name, tensor in state})
 
 
-def load_weights(artifact: Artifact, network: nn.Module) -> None:
-    tensors = list(network.state_dict().values())
-    pieces = torch.from_numpy(np.array(artifact["weights"])).split([t.numel() for t in tensors])
-    for tensor, piece in zip(tensors, pieces, strict=True):
-        tensor.copy_(piece.reshape(tensor.shape))
+def load_weights(artifact: "Artifact", network: nn.Module) -> None:
+    stored = artifact.tensors({name: tensor.shape for name, tensor in network.state_dict().items()})
+    network.load_state_dict({name: torch.tensor(values) for name, values in stored.items()})

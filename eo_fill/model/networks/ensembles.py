@@ -3,26 +3,45 @@
 Each takes (batch, candidate, lat, lon) to (batch, lat, lon).
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from eo_fill.config.presets import EnsembleKind
+from eo_fill.config.presets import EnsembleKind, Method
 from eo_fill.model.artifacts import Artifact
-from eo_fill.model.networks.devices import device, load_weights, save_weights
+from eo_fill.model.hypergraph import Hypergraph, Predictor
+from eo_fill.model.networks.devices import device, load_weights, save_weights, seeded
 from eo_fill.model.regression import trees
+from eo_fill.model.topology import E, Node
 
 Ensemble = Callable[[Tensor], Tensor]
 
-BOOSTED: dict[str, Mapping[str, object]] = {"XGB-L": trees.LINEAR, "XGB-T": trees.TREES}
-CSHIFT_THRESHOLD = 0.25
-HIDDEN = 16
-STEPS = 150
-BATCH_CELLS = 20_000
-# The sum of the weights is held hardest: one unusual held-out year would otherwise set it.
-FIRMNESS = {"gate": 1, "fixed": 100, "network": 4}
+LINEAR_BOOSTER = {"booster": "gblinear", "updater": "coord_descent", "lambda": 1e-4}
+UNLEARNED, BOOSTED = ("NGC", "CShift"), ("XGB-L", "XGB-T")
+
+
+@dataclass(frozen=True)
+class TeacherDescription:
+    candidates: list[Node]
+    ensemble: EnsembleKind
+    weights: list[float]
+
+
+def load_teacher(graph: Hypergraph, node: Node) -> Predictor:
+    artifact, output = graph.artifacts[node], graph.output(node.layer)
+    teacher = artifact.description(TeacherDescription)
+    ensemble = load_ensemble(artifact, teacher.ensemble, len(teacher.candidates), graph.method)
+    return lambda patch: graph.encoding.decode(
+        output, patch, ensemble(torch.stack(graph.encoded(teacher.candidates, patch), 1))
+    )
+
+
+def load_median(graph: Hypergraph, node: Node) -> Predictor:
+    edges = [Node(E, node.layer, name) for name in graph.setup.inputs]
+    return lambda patch: median(torch.stack([graph.predict(edge, patch) for edge in edges], 1))
 
 
 def median(candidates: Tensor) -> Tensor:
@@ -30,21 +49,14 @@ def median(candidates: Tensor) -> Tensor:
     return (ordered[:, (count - 1) // 2] + ordered[:, count // 2]) / 2
 
 
-def plain_mean(candidates: Tensor) -> Tensor:
-    return candidates.mean(1)
-
-
-def consensus_shift(candidates: Tensor) -> Tensor:
+def consensus_shift(candidates: Tensor, threshold: float) -> Tensor:
     """Average the candidates near their median, which takes part itself."""
     reference = median(candidates)[:, None]
     pool = torch.cat([candidates, reference], dim=1)
     distance = (pool - reference).abs()
     distance = distance / distance.amax((1, 2, 3), keepdim=True).clamp(min=1e-12)
-    weights = (1 - distance) * (distance <= CSHIFT_THRESHOLD)
+    weights = (1 - distance) * (distance <= threshold)
     return (weights * pool).sum(1) / weights.sum(1)
-
-
-UNLEARNED: dict[str, Ensemble] = {"NGC": plain_mean, "CShift": consensus_shift}
 
 
 class Selecting(nn.Module):
@@ -53,15 +65,15 @@ class Selecting(nn.Module):
     All start as the gated mean, and are trained together with the gate.
     """
 
-    def __init__(self, kind: EnsembleKind, gates: Tensor) -> None:
+    def __init__(self, kind: EnsembleKind, gates: Tensor, hidden: int) -> None:
         super().__init__()
         count = len(gates)
         self.kind = kind
         self.gate = nn.Parameter(gates.clone())
         self.fixed = nn.Parameter(torch.zeros(count), requires_grad=kind != "S-Mean")
         if kind.startswith("S-NN"):
-            self.features = nn.Sequential(nn.Conv2d(count, HIDDEN, 3, padding=1), nn.ReLU())
-            self.head = nn.Conv2d(HIDDEN, 1 if kind == "S-NN_D" else count, 1, bias=False)
+            self.features = nn.Sequential(nn.Conv2d(count, hidden, 3, padding=1), nn.ReLU())
+            self.head = nn.Conv2d(hidden, 1 if kind == "S-NN_D" else count, 1, bias=False)
             nn.init.zeros_(self.head.weight)
 
     def weights(self) -> Tensor:
@@ -88,23 +100,27 @@ def fit_ensemble(
     target: Tensor,
     weights: Tensor,
     gates: Sequence[float],
-    restraint: float,
+    penalty: float,
+    method: Method,
     seed: int,
 ) -> list[float]:
-    """Save an ensemble into `part`, and return the weight that it gives each candidate.
+    """Save an ensemble into `artifact`, and return the weight that it gives each candidate.
 
-    `gates` are the gate's starting values, and `restraint` is how firmly it is held to them.
+    `gates` are the gate's starting values, and `penalty` is how firmly it is held to them.
     """
-    count = candidates.shape[1]
+    count, settings = candidates.shape[1], method.teacher
     if kind in UNLEARNED:
         return [1 / count] * count
     if kind in BOOSTED:
-        remainder = target - plain_mean(candidates)
-        trees.fit_booster(artifact, BOOSTED[kind], candidates, remainder, weights, seed)
-        return _sensitivities(load_ensemble(artifact, kind, count), candidates[:4])
+        examples = [(candidates, target - candidates.mean(1), weights)]
+        trees.fit_booster(
+            artifact, examples, method.trees, seed, LINEAR_BOOSTER if kind == "XGB-L" else None
+        )
+        return _sensitivities(load_ensemble(artifact, kind, count, method), candidates[:4])
 
-    torch.manual_seed(seed)
-    model = Selecting(kind, torch.tensor(gates)).to(device())
+    with seeded(seed):
+        model = Selecting(kind, torch.tensor(gates), settings.hidden).to(device())
+        generator = torch.default_generator.clone_state()
     start = [parameter.detach().clone() for parameter in model.parameters()]
     weights = weights * target.isfinite()
     candidates, target, weights = (
@@ -118,14 +134,15 @@ def fit_ensemble(
         {"params": [p], "lr": rate} for p, rate in zip(model.parameters(), rates, strict=True)
     ]
     optimiser = torch.optim.Adam(groups)
-    annealing = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
-    size = max(4, BATCH_CELLS // target[0].numel())
-    for _ in range(STEPS):
-        batch = torch.randperm(len(target))[:size]
+    annealing = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, settings.steps)
+    size = max(4, settings.batch_cells // target[0].numel())
+    factors = {"gate": 1, "fixed": settings.fixed_penalty}
+    for _ in range(settings.steps):
+        batch = torch.randperm(len(target), generator=generator)[:size]
         loss = ((model(candidates[batch]) - target[batch]) ** 2 * weights[batch]).mean() / initial
         for (name, parameter), origin in zip(model.named_parameters(), start, strict=True):
-            firmness = restraint * FIRMNESS.get(name, FIRMNESS["network"])
-            loss = loss + firmness * (parameter - origin).square().sum()
+            weight = penalty * factors.get(name, settings.network_penalty)
+            loss = loss + weight * (parameter - origin).square().sum()
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
@@ -134,13 +151,16 @@ def fit_ensemble(
     return model.weights().tolist()
 
 
-def load_ensemble(artifact: Artifact, kind: EnsembleKind, count: int) -> Ensemble:
-    if kind in UNLEARNED:
-        return UNLEARNED[kind]
+def load_ensemble(artifact: Artifact, kind: EnsembleKind, count: int, method: Method) -> Ensemble:
+    if kind == "NGC":
+        return lambda candidates: candidates.mean(1)
+    if kind == "CShift":
+        return lambda candidates: consensus_shift(candidates, method.teacher.cshift_threshold)
     if kind in BOOSTED:
         booster = trees.Booster(artifact)
-        return lambda candidates: plain_mean(candidates) + booster(candidates)
-    model = Selecting(kind, torch.zeros(count))
+        return lambda candidates: candidates.mean(1) + booster(candidates)
+    with seeded(0):
+        model = Selecting(kind, torch.zeros(count), method.teacher.hidden)
     load_weights(artifact, model)
     return model.requires_grad_(False)
 

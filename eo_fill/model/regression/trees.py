@@ -1,46 +1,74 @@
 """XGBoost models over the channels of a cell: a cheap candidate, and two of the ensembles."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from eo_fill.config.presets import TreeSettings
 from eo_fill.model.artifacts import Artifact
+from eo_fill.model.data.patches import Patch
+from eo_fill.model.hypergraph import Hypergraph, Predictor
+from eo_fill.model.topology import Link, Node
 
-TREES: dict[str, object] = {
-    "max_depth": 5,
-    "eta": 0.08,
-    "subsample": 0.6,
-    "colsample_bytree": 0.6,
-    "min_child_weight": 50,
-    "max_bin": 64,
-}
-LINEAR = {"booster": "gblinear", "updater": "coord_descent", "lambda": 1e-4}
-ROUNDS = 100
-MOST_ROWS = 100_000
+
+@dataclass(frozen=True)
+class TreesDescription:
+    link: Link
+
+
+def fit(out: Artifact, graph: Hypergraph, link: Link, seed: int) -> None:
+    """Trees on what the link's linear path leaves."""
+    layer, settings = link.name.layer, graph.method.trees
+    output = graph.output(layer)
+
+    def example(patch: Patch) -> tuple[Tensor, Tensor, Tensor]:
+        remainder = patch.read(output.labels) - graph.linear_path(link, layer, patch)
+        return graph.channels(link, patch), remainder, patch.take(output.importance)
+
+    patches = graph.setup.sample(output.months, output.domain, settings.cells)
+    fit_booster(out, map(example, patches), settings, seed)
+    out.describe(TreesDescription(link))
+
+
+def load(graph: Hypergraph, node: Node) -> Predictor:
+    link, output = (
+        graph.artifacts[node].description(TreesDescription).link,
+        graph.output(node.layer),
+    )
+    booster = Booster(graph.artifacts[node])
+
+    def predict(patch: Patch) -> Tensor:
+        linear = graph.linear_path(link, node.layer, patch)
+        if node in graph.skipped:
+            return linear
+        return linear + booster(graph.channels(link, patch), patch.take(output.domain) > 0)
+
+    return predict
 
 
 def fit_booster(
     artifact: Artifact,
-    parameters: Mapping[str, object],
-    channels: Tensor,
-    target: Tensor,
-    weights: Tensor,
+    examples: Iterable[tuple[Tensor, Tensor, Tensor]],
+    settings: TreeSettings,
     seed: int,
+    parameters: Mapping[str, object] | None = None,
 ) -> None:
-    """Learn `target` (batch, lat, lon) from (batch, channel, lat, lon) where it has weight."""
+    """From batches of channels (batch, channel, lat, lon), targets and their weights."""
     import xgboost
 
+    channels, target, weights = map(torch.cat, zip(*examples, strict=True))
     usable = (weights > 0) & target.isfinite()
     rows = torch.randperm(int(usable.sum()), generator=torch.Generator().manual_seed(seed))
     features, labels, weight = (
-        tensor[usable][rows[:MOST_ROWS]].numpy()
+        tensor[usable][rows[: settings.most_rows]].numpy()
         for tensor in (channels.movedim(1, -1), target, weights)
     )
     threads = torch.get_num_threads()
     data = xgboost.DMatrix(features, labels, weight=weight, nthread=threads)
-    settings = {**parameters, "base_score": 0, "seed": seed, "nthread": threads, "verbosity": 0}
-    booster = xgboost.train(settings, data, ROUNDS)
+    fixed = {"base_score": 0, "seed": seed, "nthread": threads, "verbosity": 0}
+    booster = xgboost.train({**(parameters or settings.parameters), **fixed}, data, settings.rounds)
     (artifact.folder / "booster.ubj").write_bytes(booster.save_raw("ubj"))
 
 

@@ -7,7 +7,7 @@ from eo_fill.core.months import Month
 from eo_fill.product.read.releases import read_index
 from eo_fill.product.read.store import Store
 from eo_fill.product.read.tiles import TiledField
-from eo_fill.product.spec import flags, geometry
+from eo_fill.product.spec import flags
 from eo_fill.product.spec.records import Index, Item, Release
 
 
@@ -52,8 +52,7 @@ def _compare_layer(store: Store, layer: str, old: Index | None, new: Index | Non
     shared = sorted(before.keys() & after.keys())
     spec = next(index.spec for index in (new, old) if index)
     grid_changed = bool(old and new and old.spec.cells != new.spec.cells)
-    edges = spec.cells.lat_edges, spec.cells.lon_edges
-    tally = _Tally(geometry.cell_areas(*map(geometry.bounds_of, edges)))
+    tally = _Tally(spec.cells.areas)
 
     def maps(item: Item) -> dict[str, np.ndarray]:
         return {f: TiledField(store, spec.cells, [item], f).whole_map(0) for f in item.tiles}

@@ -1,7 +1,5 @@
 """Writing a selection of a layer as one file. It appears whole or not at all."""
 
-import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from eo_fill.core.errors import EoFillError
+from eo_fill.core.files import replacing
 from eo_fill.product.spec import cf
 
 
@@ -43,13 +42,8 @@ def check_free(path: Path, overwrite: bool) -> None:
 def output(path: Path) -> Iterator[Path]:
     """Yield a path for a file or folder that takes the place of `path` if the block succeeds."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
-            partial = Path(scratch, path.name)
+        with replacing(path) as partial:
             yield partial
-            if path.is_dir():
-                shutil.rmtree(path)
-            partial.replace(path)
     except OSError as error:
         cause = error.strerror or error
         raise EoFillError(f"Cannot write {path}: {cause}. Choose another place.") from error

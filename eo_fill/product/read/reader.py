@@ -37,7 +37,8 @@ def open_layer(
 
     Args:
         catalog: catalog.json or its folder, as a path or an http(s) or s3 URL.
-        time: "2017", "2017-03", or a first and last as a pair, a slice or "2017-03/2019". Both
+        layer: the name of an output layer.
+        time: "2017", "2017-03", or a first and last as a pair, a slice or "2017-03..2019". Both
             ends are included, and either may be None.
         bbox: west, south, east, north, in degrees. Selects the cells whose centres are inside.
             West may exceed east, across the date line.
@@ -45,6 +46,13 @@ def open_layer(
         release: a release's id, as in the `eo_fill_release` attribute. Its values never change.
         observed_only: NaN in place of every filled value.
         storage_options: for fsspec, such as `{"anon": True}` for a public bucket.
+
+    Raises:
+        EoFillError: if the catalog, layer, version, release or period is not there.
+
+    Example:
+        >>> lai = eo_fill.open_layer("product", "lai", time="2017..2019")
+        >>> lai.lai.where(lai.lai_flag == 0).mean("time")  # of observed values alone
     """
     published = find_layer(Store(catalog, storage_options), layer, version, release)
     return published.dataset(time, bbox, observed_only)

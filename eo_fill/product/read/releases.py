@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from eo_fill.core.errors import EoFillError
+from eo_fill.core.errors import EoFillError, check_format
 from eo_fill.core.months import Month
 from eo_fill.product.read.store import MissingFileError, Store
 from eo_fill.product.spec import layout, stac
@@ -143,12 +143,8 @@ def _release_at(store: Store, path: str) -> Release:
         raise EoFillError(
             f"{store.url(path)} was not written by eo-fill. Give another location for the product."
         )
-    found = stored.get("format_version")
-    if isinstance(found, int) and found > FORMAT_VERSION:
-        raise EoFillError(
-            f"{store.url(path)} has product format {found}, and this eo-fill reads up to "
-            f"{FORMAT_VERSION}. Upgrade eo-fill."
-        )
+    if isinstance(found := stored.get("format_version"), int):
+        check_format(found, FORMAT_VERSION, store.url(path))
     return _parse(Release, stored, store.url(path))
 
 

@@ -15,6 +15,7 @@ import xarray as xr
 from scipy import stats
 
 from eo_fill.core.errors import EoFillError
+from eo_fill.core.grid import cell_areas
 from eo_fill.model.fill.filled_month import Flag
 from eo_fill.product.read.reader import PublishedLayer
 from eo_fill.product.read.subsets import Period, select_items, select_point
@@ -61,7 +62,7 @@ def region_series(
     """Area means over the cells that have a value. One month is in memory at a time."""
     index = layer.index
     region = layer.dataset(time, bbox, observed_only)
-    areas = geometry.cell_areas(region.lat_bnds.values, region.lon_bnds.values)
+    areas = cell_areas(region.lat_bnds.values, region.lon_bnds.values)
     errors = _RegionErrors(read_validation_maps(layer.store, index.validation), layer, region)
     rows = []
     for at, item in enumerate(select_items(index, time)):

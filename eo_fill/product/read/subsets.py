@@ -1,6 +1,5 @@
 """Choosing months, a box or a point of a layer."""
 
-import re
 from collections.abc import Sequence
 from datetime import date
 
@@ -8,13 +7,11 @@ import numpy as np
 import xarray as xr
 
 from eo_fill.core.errors import EoFillError
-from eo_fill.core.months import Month
+from eo_fill.core.months import Month, parse_period
 from eo_fill.product.spec.records import Index, Item
 
 Moment = str | int | date | np.datetime64
 Period = Moment | slice | Sequence[Moment | None]
-
-_MOMENT = re.compile(r"(\d{4})(?:-(0[1-9]|1[0-2])(?:-\d\d(?:[T ].*)?)?)?")
 
 
 def select_items(index: Index, time: Period | None) -> list[Item]:
@@ -72,22 +69,10 @@ def _extent(dataset: xr.Dataset) -> str:
 
 
 def _ends(time: Period | None) -> tuple[Month, Month]:
-    ends: Sequence[Moment | None]
-    if isinstance(time, slice):
-        ends = [time.start, time.stop] if time.step is None else []
-    elif isinstance(time, str) and "/" in time:
-        ends = [None if end in ("", "..") else end for end in time.split("/")]
-    elif isinstance(time, Sequence) and not isinstance(time, str):
-        ends = time
-    else:
-        ends = [time, time]
-    if len(ends) != 2:
-        raise EoFillError(f"{time!r} is no period. Give a first and a last month: 2017-03/2019-12.")
-    return _month(ends[0], "0000", "01"), _month(ends[1], "9999", "12")
-
-
-def _month(moment: Moment | None, open_year: str, open_month: str) -> Month:
-    match = _MOMENT.fullmatch(open_year if moment is None else str(moment))
-    if not match:
-        raise EoFillError(f"{moment!r} is no year or month. Write it as 2017 or 2017-03.")
-    return f"{match[1]}-{match[2] or open_month}"
+    if isinstance(time, slice) and time.step is None:
+        time = time.start, time.stop
+    if time is None:
+        time = None, None
+    ends = time if isinstance(time, Sequence) and not isinstance(time, str) else [time]
+    first, last = parse_period("/".join("" if end is None else str(end) for end in ends))
+    return first or "0000-01", last or "9999-12"

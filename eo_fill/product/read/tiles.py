@@ -12,9 +12,10 @@ from itertools import product
 import numpy as np
 
 from eo_fill.core.errors import EoFillError
+from eo_fill.core.grid import Grid
 from eo_fill.product.read.store import Store
 from eo_fill.product.spec.cf import FIELDS
-from eo_fill.product.spec.records import Cells, Item, Tiles
+from eo_fill.product.spec.records import Item, Tiles
 
 _PARALLEL_REQUESTS = 8
 
@@ -24,7 +25,7 @@ class TiledField:
     """One of `FIELDS` over some months."""
 
     store: Store
-    cells: Cells
+    cells: Grid
     items: list[Item]
     field: str
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from eo_fill.model.manifest import load_skill_map, load_validation_errors
+from eo_fill.model.artifacts import Artifact
+from eo_fill.model.topology import VALIDATION, Node
 from eo_fill.product.read.store import Store
 from eo_fill.product.spec import layout
 from eo_fill.product.spec.records import Asset
@@ -27,9 +28,10 @@ class ValidationMaps:
 
 
 def publish_validation_maps(store: Store, model_folder: Path, layer: str) -> Asset:
+    validation = Artifact(model_folder / str(Node(VALIDATION, layer)))
     skill, errors = (
-        load(model_folder, layer).clip(-_HALF_MAX, _HALF_MAX).astype(np.float16)
-        for load in (load_skill_map, load_validation_errors)
+        validation[name].clip(-_HALF_MAX, _HALF_MAX).astype(np.float16)
+        for name in ("skill", "errors")
     )
     encoded = io.BytesIO()
     np.savez_compressed(encoded, skill=skill, errors=errors)

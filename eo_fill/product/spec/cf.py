@@ -9,8 +9,9 @@ import numpy as np
 import xarray as xr
 
 from eo_fill.core.files import NETCDF_LOCK
+from eo_fill.core.grid import bounds_of
 from eo_fill.core.months import Month, shift
-from eo_fill.product.spec import flags, geometry, stac, wording
+from eo_fill.product.spec import flags, stac, wording
 from eo_fill.product.spec.records import LayerSpec, Quality
 
 DIMS = ("time", "lat", "lon")
@@ -45,7 +46,7 @@ def layer_dataset(
     time_bounds = np.array([[month, shift(month, 1)] for month in months], "datetime64[s]")
     if months[0] >= "1678" and months[-1] < "2262":
         time_bounds = time_bounds.astype("datetime64[ns]")  # what xarray reads from a file
-    attrs = _variable_attrs(spec)
+    attrs = variable_attrs(spec.name, spec.long_name, spec.units, spec.standard_name)
     return xr.Dataset(
         {variable_name(spec.name, field): (DIMS, fields[field], attrs[field]) for field in FIELDS},
         coords={
@@ -53,8 +54,8 @@ def layer_dataset(
             "lat": _axis("lat", cells.lat, "Y", "latitude", units="degrees_north"),
             "lon": _axis("lon", cells.lon, "X", "longitude", units="degrees_east"),
             "time_bnds": (("time", "bnds"), time_bounds),
-            "lat_bnds": (("lat", "bnds"), geometry.bounds_of(cells.lat_edges)),
-            "lon_bnds": (("lon", "bnds"), geometry.bounds_of(cells.lon_edges)),
+            "lat_bnds": (("lat", "bnds"), bounds_of(cells.lat_edges)),
+            "lon_bnds": (("lon", "bnds"), bounds_of(cells.lon_edges)),
             "crs": ((), np.int32(0), _WGS84),
         },
         attrs=_global_attrs(spec, predictors),
@@ -119,30 +120,32 @@ def _axis(name: str, values: Any, axis: str, standard: str = "time", **attrs: st
     return xr.Variable(name, values, naming | attrs | {"axis": axis, "bounds": f"{name}_bnds"})
 
 
-def _variable_attrs(spec: LayerSpec) -> dict[str, dict[str, Any]]:
-    quantity = {"units": spec.units or "1", "grid_mapping": "crs", "cell_methods": "time: mean"}
-    if spec.units is None:
+def variable_attrs(
+    name: str, long_name: str, units: str | None, standard_name: str | None
+) -> dict[str, dict[str, Any]]:
+    quantity = {"units": units or "1", "grid_mapping": "crs", "cell_methods": "time: mean"}
+    if units is None:
         quantity["comment"] = "The source declares no units."
-    elif spec.units.lower().replace("degrees", "degree").replace("_", "") in _TEMPERATURE_UNITS:
-        is_anomaly = "anomal" in f"{spec.standard_name} {spec.long_name}".lower()
+    elif units.lower().replace("degrees", "degree").replace("_", "") in _TEMPERATURE_UNITS:
+        is_anomaly = "anomal" in f"{standard_name} {long_name}".lower()
         quantity["units_metadata"] = f"temperature: {'difference' if is_anomaly else 'on_scale'}"
-    if spec.standard_name:
-        quantity["standard_name"] = spec.standard_name
+    if standard_name:
+        quantity["standard_name"] = standard_name
     interval = {
         end: quantity
         | {
-            "long_name": f"{spec.long_name}, {end} end of the 90% interval",
+            "long_name": f"{long_name}, {end} end of the 90% interval",
             "coverage_content_type": "qualityInformation",
         }
         for end in ("lower", "upper")
     }
     values = quantity | {
-        "long_name": spec.long_name,
+        "long_name": long_name,
         "coverage_content_type": "modelResult",
-        "ancillary_variables": " ".join(f"{spec.name}_{field}" for field in list(FIELDS)[1:]),
+        "ancillary_variables": " ".join(f"{name}_{field}" for field in list(FIELDS)[1:]),
     }
     flag = {
-        "long_name": f"{spec.long_name}, origin of each value",
+        "long_name": f"{long_name}, origin of each value",
         "standard_name": "status_flag",
         "flag_values": np.array(list(flags.MEANINGS), np.uint8),
         "flag_meanings": " ".join(flags.MEANINGS.values()),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eo_fill.product.spec.records import Cells
+from eo_fill.core.grid import Grid
 
 # Gaussian rows are within a few hundredths of a cell of even spacing. Beyond a quarter of a
 # cell, an affine transform would put values in visibly wrong places.
@@ -22,32 +22,28 @@ class Picture:
         return field[self.rows][:, self.columns]
 
 
-def is_global(cells: Cells) -> bool:
-    return cells.lon_edges[-1] - cells.lon_edges[0] > 360 - 1e-3
-
-
 def wrapped(lon: np.ndarray) -> np.ndarray:
     """Longitudes in [-180, 180)."""
     return (lon + 180) % 360 - 180
 
 
-def picture_of(cells: Cells) -> Picture:
-    lat, lon = np.array(cells.lat), np.array(cells.lon)
-    lon = wrapped(lon) if is_global(cells) else lon - lon[0] + wrapped(lon[0])
+def picture_of(cells: Grid) -> Picture:
+    lat, lon = cells.lat, cells.lon
+    lon = wrapped(lon) if cells.wraps else lon - lon[0] + wrapped(lon[0])
     rows, columns = np.argsort(-lat), np.argsort(lon)
     y = _even_axis(lat[rows], -abs(cells.lat_edges[1] - cells.lat_edges[0]))
     x = _even_axis(lon[columns], cells.lon_edges[1] - cells.lon_edges[0])
     return Picture(rows, columns, [x[1], 0.0, x[0], 0.0, y[1], y[0]] if x and y else None)
 
 
-def bounding_box(cells: Cells) -> list[float]:
+def bounding_box(cells: Grid) -> list[float]:
     """West, south, east, north. West exceeds east across the date line, as GeoJSON has it."""
     west, east = -180.0, 180.0
-    if not is_global(cells):
+    if not cells.wraps:
         west = float(wrapped(np.array(cells.lon_edges[0])))
         east = -float(wrapped(np.array(-cells.lon_edges[-1])))
     box = [west, max(min(cells.lat_edges), -90), east, min(max(cells.lat_edges), 90)]
-    return [round(edge, 8) + 0.0 for edge in box]
+    return [round(float(edge), 8) + 0.0 for edge in box]
 
 
 def footprint(box: list[float]) -> dict[str, object]:
@@ -59,16 +55,6 @@ def footprint(box: list[float]) -> dict[str, object]:
     if west < east:
         return {"type": "Polygon", "coordinates": polygon(west, east)}
     return {"type": "MultiPolygon", "coordinates": [polygon(west, 180), polygon(-180, east)]}
-
-
-def cell_areas(lat_bounds: np.ndarray, lon_bounds: np.ndarray) -> np.ndarray:
-    """A (lat, lon) map of relative areas, from (n, 2) bounds."""
-    heights = np.diff(np.sin(np.deg2rad(lat_bounds.clip(-90, 90))))
-    return np.abs(np.outer(heights, np.diff(lon_bounds)))
-
-
-def bounds_of(edges: list[float]) -> np.ndarray:
-    return np.column_stack([edges[:-1], edges[1:]])
 
 
 def _even_axis(centres: np.ndarray, lone_step: float) -> tuple[float, float] | None:

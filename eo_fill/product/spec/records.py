@@ -10,30 +10,18 @@ from pydantic import BaseModel, StringConstraints
 from eo_fill.config.tables import ProductConfig
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import digest_of
+from eo_fill.core.grid import Grid
 from eo_fill.core.months import Month
 from eo_fill.model.fill.filled_month import Consistency
 from eo_fill.model.manifest import LayerModel, Manifest
 
 if TYPE_CHECKING:
-    from eo_fill.archive import Grid, LayerInfo, Origin
+    from eo_fill.archive import LayerInfo, Origin
 
 FORMAT_VERSION = 1
 _VERSION_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 
 VersionName = Annotated[str, StringConstraints(pattern=f"^{_VERSION_PATTERN}$")]
-
-
-class Cells(BaseModel):
-    """Centres and edges in degrees, in the order of a map's rows and columns."""
-
-    lat: list[float]
-    lon: list[float]
-    lat_edges: list[float]
-    lon_edges: list[float]
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.lat), len(self.lon)
 
 
 class LayerSpec(BaseModel):
@@ -45,7 +33,7 @@ class LayerSpec(BaseModel):
     standard_name: str | None
     credit: str | None
     license: str
-    cells: Cells
+    cells: Grid
     model_id: str
     model: LayerModel
 
@@ -114,12 +102,20 @@ class LayerFiles(BaseModel):
     index: str
 
 
+class Recipe(BaseModel):
+    """How a version was made. Equal recipes mean that nothing is new."""
+
+    models: str = ""
+    """Their ids, with spaces between."""
+    archive: str = ""
+    contents: str = ""
+
+
 class PublishedVersion(BaseModel):
     """One version of the product, as it stands in a release."""
 
     version: VersionName
-    recipe: dict[str, str]
-    """What the pipeline needs to know to continue this version."""
+    recipe: Recipe
     layers: dict[str, LayerFiles]
 
 
@@ -145,7 +141,7 @@ class Release(BaseModel):
 
 
 def describe_layer(
-    name: str, info: "LayerInfo", grid: "Grid", manifest: Manifest, config: ProductConfig
+    name: str, info: "LayerInfo", grid: Grid, manifest: Manifest, config: ProductConfig
 ) -> LayerSpec:
     return LayerSpec(
         name=name,
@@ -154,7 +150,7 @@ def describe_layer(
         standard_name=info.standard_name,
         credit=info.credit,
         license=config.license,
-        cells=Cells(**{axis: list(getattr(grid, axis)) for axis in Cells.model_fields}),
+        cells=grid,
         model_id=manifest.id,
         model=manifest.layers[name],
     )

@@ -241,8 +241,8 @@ def _cube(spec: LayerSpec, extent: list[str]) -> Document:
     return {
         "cube:dimensions": {
             "time": {"type": "temporal", "extent": extent, "step": "P1M"},
-            "lat": spatial("y", spec.cells.lat_edges),
-            "lon": spatial("x", spec.cells.lon_edges),
+            "lat": spatial("y", spec.cells.lat_edges.tolist()),
+            "lon": spatial("x", spec.cells.lon_edges.tolist()),
         },
         "cube:variables": {
             name: variable("data", spec.long_name, spec.units),

@@ -105,8 +105,7 @@ def _area_means(spec: LayerSpec, fields: dict[str, np.ndarray]) -> dict[str, flo
     valued = np.isfinite(fields["values"])
     if not valued.any():
         return {}
-    edges = spec.cells.lat_edges, spec.cells.lon_edges
-    areas = geometry.cell_areas(*map(geometry.bounds_of, edges))[valued]
+    areas = spec.cells.areas[valued]
     names = ("values", "lower", "upper")
     return {name: float(np.average(fields[name][valued], weights=areas)) for name in names}
 
@@ -122,7 +121,7 @@ def _netcdf(dataset: xr.Dataset, layer: str) -> tuple[bytes, dict[str, Tiles]]:
             f"Cannot write a month of {layer} in the temporary folder: {error}. "
             "Free some space, or set TMPDIR to another folder."
         ) from error
-    with h5py.Asset(io.BytesIO(encoded)) as file:
+    with h5py.File(io.BytesIO(encoded)) as file:
         return encoded, {name: _tiles(file[cf.variable_name(layer, name)]) for name in cf.FIELDS}
 
 

@@ -1,6 +1,6 @@
 """Building a release beside the current one, and committing it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +26,7 @@ from eo_fill.product.spec.records import (
     LayerFiles,
     LayerSpec,
     PublishedVersion,
+    Recipe,
     Release,
     check_version,
 )
@@ -49,7 +50,7 @@ def build_release(
     config: ProductConfig,
     version: str,
     drafts: Sequence[DraftLayer],
-    recipe: Mapping[str, str],
+    recipe: Recipe,
 ) -> Release:
     """Write all of a release but catalog.json. Returns the current one if nothing differs."""
     check_version(version)
@@ -57,7 +58,7 @@ def build_release(
     older = _older_editions(store, current, version, drafts)
     # The version links need to know only which layers each version has.
     unwritten = {draft.spec.name: LayerFiles(collection="", index="") for draft in drafts}
-    edition = PublishedVersion(version=version, recipe=dict(recipe), layers=unwritten)
+    edition = PublishedVersion(version=version, recipe=recipe, layers=unwritten)
     editions = [*older, edition]
     for draft in drafts:
         index = _index_of(store, draft)

@@ -17,6 +17,12 @@ _SET_START = 'If its steps are consecutive months, set `start` to the first: sta
 _MONTH_IN_DAYS = (27, 32)
 
 
+def are_dates(times: Any) -> bool:
+    """Whether xarray has decoded this array."""
+    kind = times.dtype.kind
+    return kind == "M" or (kind == "O" and all(hasattr(t, "month") for t in np.ravel(times)))
+
+
 def months_of(
     times: np.ndarray, attrs: Mapping[str, Any], bounds: np.ndarray | None
 ) -> list[Month]:
@@ -29,6 +35,8 @@ def months_of(
             _check_periods(bounds, units, calendar)
             # Some models stamp a month's mean at the instant when the next month starts.
             times = bounds.mean(axis=1)
+        elif bounds is not None and are_dates(bounds):
+            times = bounds[:, 0] + (bounds[:, 1] - bounds[:, 0]) / 2
         months = [from_ordinal(number) for number in _ordinals(times, units, calendar)]
     except (ValueError, OverflowError, TypeError, AttributeError) as error:
         raise EoFillError(f"its times, in {units!r}, are not dates. {_SET_START}") from error

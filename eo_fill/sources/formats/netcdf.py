@@ -14,7 +14,7 @@ from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import NETCDF_LOCK
 from eo_fill.core.grid import Grid, check_size, from_centres
 from eo_fill.core.months import Month
-from eo_fill.sources.formats.cf_time import months_of
+from eo_fill.sources.formats.cf_time import are_dates, months_of
 from eo_fill.sources.formats.raw import (
     Declared,
     RawMap,
@@ -49,10 +49,16 @@ def read(path: Path, request: ReadRequest) -> Iterator[RawMap]:
             dataset.close()
 
 
+def maps_in(dataset: xr.Dataset, name: str) -> tuple["Series", Iterator[RawMap]]:
+    """Of a Dataset that is open already."""
+    series = _series(dataset, ReadRequest(name, name, name))
+    return series, _maps(series)
+
+
 def variables(path: Path) -> dict[str, dict[str, object]]:
     """The attributes of each variable that could be a layer."""
     with NETCDF_LOCK, _open(path) as dataset:
-        return {name: dataset[name].attrs for name in _candidates(dataset)}
+        return {name: dataset[name].attrs for name in layer_variables(dataset)}
 
 
 def _open(path: Path) -> xr.Dataset:
@@ -76,16 +82,18 @@ def months(path: Path, request: ReadRequest) -> list[Month]:
 
 
 @dataclass(frozen=True)
-class _Series:
+class Series:
     data: xr.Variable
     map_dims: tuple[Hashable, ...]
     step_dim: str | None
     months: list[Month]
     grid: Grid
     columns: np.ndarray
+    longitudes: np.ndarray
+    """As they are stored."""
 
 
-def _series(dataset: xr.Dataset, request: ReadRequest) -> _Series:
+def _series(dataset: xr.Dataset, request: ReadRequest) -> Series:
     name = _chosen(dataset, request)
     data = dataset.variables[name]
     lat, lon = (_coordinates(dataset, data, kind)[0] for kind in ("latitude", "longitude"))
@@ -97,10 +105,10 @@ def _series(dataset: xr.Dataset, request: ReadRequest) -> _Series:
     bounds = _bounds(dataset, lat), _bounds(dataset, lon)
     grid, columns = from_centres(lat.values, lon.values, *bounds)
     found = _months(dataset, time, steps, request)
-    return _Series(data, (*lat.dims, *lon.dims), step_dim, found, grid, columns)
+    return Series(data, (*lat.dims, *lon.dims), step_dim, found, grid, columns, lon.values)
 
 
-def _maps(series: _Series) -> Iterator[RawMap]:
+def _maps(series: Series) -> Iterator[RawMap]:
     data, step_dim, declared = series.data, series.step_dim, _declared(series.data)
     height, width = (data.sizes[dim] for dim in series.map_dims)
     # Reading whole chunks along time spares decompressing each once for every month in it.
@@ -128,7 +136,7 @@ def _chosen(dataset: xr.Dataset, request: ReadRequest) -> str:
         return wanted if wanted in named else named[0]
     if request.variable:
         raise EoFillError(f"it has no {wanted!r}. Set `variable` to one of: {', '.join(gridded)}.")
-    candidates = _candidates(dataset)
+    candidates = layer_variables(dataset)
     if len(candidates) > 1:
         raise EoFillError(f"it has several variables. Set `variable`: {', '.join(candidates)}.")
     return candidates[0]
@@ -142,7 +150,7 @@ def _gridded(dataset: xr.Dataset) -> list[str]:
     return [str(name) for name, data in dataset.variables.items() if on_grid(data)]
 
 
-def _candidates(dataset: xr.Dataset) -> list[str]:
+def layer_variables(dataset: xr.Dataset) -> list[str]:
     """The gridded variables, less fixed masks beside a series and others' ancillary variables."""
     gridded = _gridded(dataset)
     ancillary = " ".join(str(dataset[n].attrs.get("ancillary_variables", "")) for n in gridded)
@@ -163,7 +171,7 @@ def _coordinates(dataset: xr.Dataset, data: xr.Variable, kind: str) -> list[xr.V
         elif declared and not declared.startswith("deg"):
             continue
         by_attrs = re.fullmatch(units, declared) or axis.attrs.get("standard_name") == kind
-        if along and (by_name or by_attrs):
+        if along and (by_name or by_attrs or (kind == "time" and are_dates(axis))):
             found.append((-axis.size, not by_name, len(found), axis))
     return [axis for *_, axis in sorted(found)]
 
@@ -212,7 +220,7 @@ def _check_coverage(dataset: xr.Dataset, steps: int) -> None:
 
 
 def _bounds(dataset: xr.Dataset, axis: xr.Variable) -> np.ndarray | None:
-    bounds = dataset.variables.get(axis.attrs.get("bounds"))
+    bounds = dataset.variables.get((axis.encoding | axis.attrs).get("bounds"))
     if bounds is None or bounds.size != 2 * axis.size:
         return None
     return bounds.transpose(*axis.dims, ...).values.reshape(-1, 2)

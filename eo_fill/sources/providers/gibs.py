@@ -21,9 +21,9 @@ from eo_fill.sources.formats.raw import (
     ReadRequest,
     undated_months,
 )
-from eo_fill.sources.protocol import ListedFile, Source, public, refuse_html
+from eo_fill.sources.protocol import ListedFile, Session, Source, public, refuse_html
 from eo_fill.sources.providers import colour_map
-from eo_fill.sources.transports.http import HttpClient, parse_url, under
+from eo_fill.sources.transports.http import parse_url, under
 
 _WMTS, _WMS = "wmts/epsg4326/best/wmts.cgi", "wms/epsg4326/best/wms.cgi"
 _XLINK = "{http://www.w3.org/1999/xlink}"
@@ -31,8 +31,8 @@ _DATE = r"(\d{4}-(?:0[1-9]|1[0-2]))-(\d\d)[^/]*"
 
 
 class GibsSource(Source):
-    def __init__(self, config: SourceConfig, hosts: HttpClient) -> None:
-        self._config, self._hosts, self._layer = config, hosts, config.gibs or ""
+    def __init__(self, config: SourceConfig, session: Session) -> None:
+        self._config, self._hosts, self._layer = config, session.hosts, config.gibs or ""
 
     def files(self) -> list[ListedFile]:
         """One for each month of the layer's time domain.

@@ -3,17 +3,18 @@
 import json
 import time
 from itertools import product
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from urllib.parse import unquote
 
 import httpx
 
 from eo_fill.config.layers import SourceConfig
+from eo_fill.config.project import STATE_FOLDER
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import digest_of, replacing
-from eo_fill.sources.names import format_of
-from eo_fill.sources.protocol import ListedFile, public
-from eo_fill.sources.transports.http import HttpClient, parse_url, under
+from eo_fill.sources.file_formats import format_of
+from eo_fill.sources.protocol import ListedFile, Session, public
+from eo_fill.sources.transports.http import parse_url, under
 from eo_fill.sources.transports.web import VALUE_FOLDERS, WebSource, web_file
 
 INDEX_INTERVAL = 2.1
@@ -32,8 +33,9 @@ Capture = tuple[str, str, str]
 class WaybackSource(WebSource):
     """The last good capture of each of a dataset's files, from before NEO closed."""
 
-    def __init__(self, config: SourceConfig, hosts: HttpClient, cache: Path) -> None:
-        super().__init__(config, hosts)
+    def __init__(self, config: SourceConfig, session: Session) -> None:
+        super().__init__(config, session)
+        cache = session.base / STATE_FOLDER / "captures"
         self._cached = cache / f"{digest_of(public(config.source), self.dataset_ids())}.json"
 
     def files(self) -> list[ListedFile]:

@@ -5,18 +5,19 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from eo_fill.config.layers import SourceConfig
 from eo_fill.core.errors import EoFillError
-from eo_fill.core.files import digest_of
-from eo_fill.sources.names import format_of
-from eo_fill.sources.protocol import ListedFile, Source
+from eo_fill.core.files import digest_of, members
+from eo_fill.sources.file_formats import format_of
+from eo_fill.sources.protocol import ListedFile, Session, Source
 
 _OWN_OUTPUT = {"_ledger", "catalog.json"}
 """What marks an archive or a product, which a source of "." must not read back in."""
 
 
 class LocalSource(Source):
-    def __init__(self, source: str, base: Path) -> None:
-        self._source, self._base = source, base
+    def __init__(self, config: SourceConfig, session: Session) -> None:
+        self._source, self._base = config.source, session.base
 
     def files(self) -> list[ListedFile]:
         path = self._base / Path(self._source).expanduser()
@@ -63,11 +64,6 @@ def _walk(path: Path, visited: set[Path]) -> Iterator[Path]:
 
 def is_zarr(path: Path) -> bool:
     return (path / "zarr.json").exists() or (path / ".zgroup").exists()
-
-
-def members(path: Path) -> list[Path]:
-    """The files of a Zarr store, or else just `path`."""
-    return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
 
 
 def _stamp(path: Path) -> str:

@@ -14,9 +14,9 @@ from eo_fill.config.layers import SourceConfig
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import digest_of
 from eo_fill.sources import protocol
-from eo_fill.sources.names import format_of
-from eo_fill.sources.protocol import ListedFile, Source, public
-from eo_fill.sources.transports.http import HttpClient, RetryableFault
+from eo_fill.sources.file_formats import format_of
+from eo_fill.sources.protocol import ListedFile, Session, Source, public
+from eo_fill.sources.transports.http import RetryableFault
 
 T = TypeVar("T")
 
@@ -27,8 +27,8 @@ _PASSING = re.compile(r"OSError|Timeout|Connect|Payload|Incomplete|Stream|Discon
 
 
 class FsspecSource(Source):
-    def __init__(self, config: SourceConfig, hosts: HttpClient) -> None:
-        self._config, self._hosts = config, hosts
+    def __init__(self, config: SourceConfig, session: Session) -> None:
+        self._config, self._hosts = config, session.hosts
         self._listed: dict[str, dict[str, Any]] = defaultdict(dict)
         """Each file's details, or those of a Zarr store's members, by path."""
 

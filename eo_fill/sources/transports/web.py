@@ -10,10 +10,10 @@ import httpx
 
 from eo_fill.config.layers import SourceConfig
 from eo_fill.core.errors import EoFillError
-from eo_fill.sources.names import format_of
-from eo_fill.sources.protocol import ListedFile, Source, public
+from eo_fill.sources.file_formats import format_of
+from eo_fill.sources.protocol import ListedFile, Session, Source, public
 from eo_fill.sources.providers import neo_layers
-from eo_fill.sources.transports.http import HttpClient, parse_url, under
+from eo_fill.sources.transports.http import parse_url, under
 
 VALUE_FOLDERS = ("geotiff.float", "csv")
 _NEO_FOLDERS = {"archive", *VALUE_FOLDERS, "geotiff", "gs", "rgb"}
@@ -22,8 +22,8 @@ _DATE_AND_SIZE = re.compile(r"(\d+-\w+-\d+ +\d\d:\d\d(:\d\d)?)(\s+[\d.]+[KMG]?\b
 
 
 class WebSource(Source):
-    def __init__(self, config: SourceConfig, hosts: HttpClient) -> None:
-        self.config, self.hosts = config, hosts
+    def __init__(self, config: SourceConfig, session: Session) -> None:
+        self.config, self.hosts = config, session.hosts
 
     def dataset_ids(self) -> list[str]:
         if not self.config.neo:

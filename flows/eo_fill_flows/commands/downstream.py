@@ -20,7 +20,7 @@ Product = Annotated[
 ]
 Layer = Annotated[str, typer.Argument(help="An output layer's name.")]
 Time = Annotated[
-    str | None, typer.Option(help="A year, a month, or a first and last: 2017-03/2019-12.")
+    str | None, typer.Option(help="A year, a month, or a first and last: 2017-03..2019-12.")
 ]
 Box = Annotated[str | None, typer.Option(help="West,south,east,north in degrees.")]
 Lon = Annotated[float | None, typer.Option(help="A point's longitude.")]
@@ -33,8 +33,8 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output
 
 def verify(product: Product, release: ReleaseId = None) -> None:
     """Check a product's schemas, checksums and links, and that no month is lacking."""
+    from eo_fill.core.display import show_progress
     from eo_fill.product.read.verification import verify_published
-    from eo_fill_flows.display import show_progress
 
     store = _store(product)
     with show_progress() as progress:

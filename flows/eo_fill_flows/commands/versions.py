@@ -1,24 +1,13 @@
 """The commands that make, restore and delete versions of the product."""
 
-import re
 from typing import Annotated
 
 import typer
 
-from eo_fill.core.errors import EoFillError
-from eo_fill.core.months import Month
+from eo_fill.core.months import parse_period
 from eo_fill_flows.commands.running import DEFAULT_PROJECT, ProjectFile, project_flows
 
 _MONTH = r"[0-9]{4}-(?:0[1-9]|1[0-2])"
-
-
-def parse_months(text: str) -> tuple[Month | None, Month | None]:
-    """The first and last month of "2019-01", "2019-01..2019-06", "2019-01.." or "..2019-06"."""
-    if re.fullmatch(_MONTH, text):
-        return text, text
-    if match := re.fullmatch(rf"({_MONTH})?\.\.({_MONTH})?", text):
-        return match[1], match[2]
-    raise EoFillError(f"--months {text} is not a range of months. Write it as 2019-01..2019-06.")
 
 
 def reprocess(
@@ -45,7 +34,7 @@ def reprocess(
     from eo_fill.product.spec.records import check_version
 
     check_version(version)
-    first, last = parse_months(months)
+    first, last = parse_period(months)
     scope = Scope(layers=tuple(sorted(set(layer))) if layer else None, first=first, last=last)
     with project_flows(project) as (flows, file):
         flows.reprocess(file, version, scope, keep_model, hold, restart)

@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from eo_fill.core.display import ProgressLines, show_progress
 from eo_fill.core.months import describe_months, from_ordinal, month_range
-from eo_fill_flows.display import ProgressLines, show_progress
 
 
 def test_a_log_gets_a_few_lines_with_the_time_remaining():

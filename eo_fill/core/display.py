@@ -1,4 +1,4 @@
-"""Progress as bars on a terminal, and as occasional lines anywhere else."""
+"""Progress as bars on a terminal or in a notebook, and as occasional lines anywhere else."""
 
 import threading
 import time
@@ -44,7 +44,7 @@ class ProgressLines:
 def show_progress() -> Iterator[Progress]:
     """Display progress on standard error, leaving standard output to results."""
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    if not console.is_interactive:
+    if not (console.is_interactive or console.is_jupyter):
         yield ProgressLines(console.print)
         return
     display = bars.Progress(

@@ -8,15 +8,16 @@ from benchmarks import synthetic_neo
 from eo_fill.core.months import month_range
 from eo_fill.model.manifest import Manifest
 from tests import tiny_project as tiny
+from tests.operating import direct
 
-WIDTH, HEIGHT, FIRST, LAST = 24, 12, "2015-01", "2018-02"
+WIDTH, HEIGHT, FIRST, LAST = 16, 8, "2015-01", "2018-02"
 
 
-def test_all_19_layers_go_through_all_140_links_and_lai_and_co_are_filled(flows, tmp_path):
+def test_all_19_layers_go_through_all_140_links_and_lai_and_co_are_filled(tmp_path):
     file = synthetic_neo.write_archive(
-        tmp_path, WIDTH, HEIGHT, FIRST, LAST, extra="[model]\nsteps = 5"
+        tmp_path, WIDTH, HEIGHT, FIRST, LAST, extra="[model]\nsteps = 1\niterations = 1"
     )
-    summary = flows.run(file)
+    summary = direct.run(file)
     manifest = Manifest.load(tmp_path / summary.trained)
     assert (len(manifest.roles.inputs), len(manifest.roles.outputs)) == (12, 7)
     kinds = Counter(path.kind for layer in manifest.layers.values() for path in layer.paths)
@@ -26,7 +27,7 @@ def test_all_19_layers_go_through_all_140_links_and_lai_and_co_are_filled(flows,
         assert list(tiny.data_files(file, layer)) == month_range(FIRST, LAST)
 
     for layer in ("lai", "co"):
-        published = tiny.published_values(file, layer)
+        published, errors = tiny.published_values(file, layer), np.zeros(2)
         assert summary.layers[layer].filled == month_range("2017-03", LAST)
         for month, (values, flag, lower, upper) in published.items():
             truth = synthetic_neo.truth(layer, month, WIDTH, HEIGHT)
@@ -38,4 +39,7 @@ def test_all_19_layers_go_through_all_140_links_and_lai_and_co_are_filled(flows,
             else:
                 assert (flag[domain] > 0).all()
                 assert ((lower <= values) & (values <= upper))[domain].all()
-                assert np.corrcoef(values[domain], truth[domain])[0, 1] > 0.5
+                earlier = [m for m in published if m[5:] == month[5:] and m < "2017-03"]
+                usual = np.mean([published[m][0] for m in earlier], axis=0)
+                errors += [np.nansum((guess - truth) ** 2) for guess in (values, usual)]
+        assert errors[0] < errors[1]

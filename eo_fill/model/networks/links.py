@@ -1,0 +1,39 @@
+"""A trained link as a predictor."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from eo_fill.config.presets import Network
+from eo_fill.model.data.patches import Patch
+from eo_fill.model.hypergraph import Hypergraph, Predictor
+from eo_fill.model.networks import devices
+from eo_fill.model.networks.unet import UNet
+from eo_fill.model.topology import Link, Node
+
+
+@dataclass(frozen=True)
+class LinkDescription:
+    link: Link
+    network: Network
+    channels: int
+
+
+def load(graph: Hypergraph, node: Node) -> Predictor:
+    described = graph.artifacts[node].description(LinkDescription)
+    link, output = described.link, graph.output(node.layer)
+    if node in graph.skipped:
+        return lambda patch: graph.linear_path(link, node.layer, patch)
+    with devices.seeded(0):
+        network = UNet(described.channels, len(link.targets), described.network)
+    devices.load_weights(graph.artifacts[node], network)
+    devices.place(network).eval()
+
+    def predict(patch: Patch) -> Tensor:
+        linear, channels = graph.linear_path(link, node.layer, patch), graph.channels(link, patch)
+        with devices.mixed_precision() if graph.uses_caches else nullcontext():
+            added = network(channels.to(devices.device()))[:, link.targets.index(node.layer)].cpu()
+        return graph.encoding.decode(output, patch, linear + added)
+
+    return predict

@@ -1,0 +1,200 @@
+"""Training and filling in one call, in the caller's own process."""
+
+import math
+import tempfile
+import warnings
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from pydantic import ValidationError
+
+from eo_fill.compute.executor import LocalExecutor, Task, local_executor
+from eo_fill.config.presets import Settings
+from eo_fill.config.tables import ModelConfig
+from eo_fill.core.display import show_progress
+from eo_fill.core.errors import EoFillError
+from eo_fill.core.months import Month, ordinal, span
+from eo_fill.core.progress import Progress, no_progress
+from eo_fill.model.fill.filled_month import Flag
+from eo_fill.model.manifest import LayerModel, Manifest, Roles
+from eo_fill.operations.dataset_cube import DatasetCube, DatasetLayer
+from eo_fill.product.spec import cf
+from eo_fill.sources.formats.netcdf import layer_variables
+from eo_fill.training.splits import FEWEST_LABELLED
+
+MOST_MONTHS_A_TASK = 36
+_PACKING_ATTRS = {"scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"}
+
+
+def fill(
+    dataset: xr.Dataset | xr.DataArray,
+    outputs: Sequence[str] | str | None = None,
+    *,
+    workers: int | None = None,
+    progress: bool = True,
+    **model: Any,
+) -> xr.Dataset:
+    """Fill the gaps in monthly maps, by the same method as `eo-fill run`.
+
+    It trains a model on `dataset` in this process, and keeps no file. While it runs it needs
+    room in the temporary folder for a few times the data.
+
+    Args:
+        dataset: Monthly maps on one latitude-longitude grid, in memory or lazy, with NaN for
+            gaps. Coordinates may have any usual names, order and calendar, and months may be
+            absent from the time axis. A cell that never has a value stays empty.
+        outputs: The variables to fill. Each needs 24 observed months. The other variables are the
+            inputs that help to fill them. By default, every variable with gaps is an output.
+        workers: How many cores to use. By default, all.
+        progress: Whether to show progress, in a terminal or a notebook.
+        **model: Keys of the project file's [model] table, such as `seed=1`.
+
+    Returns:
+        A Dataset on the caller's own coordinates and dimension order. For each output it has
+        `NAME`, with observed values and attributes kept; `NAME_flag`, which says how each value
+        was made; and `NAME_lower` and `NAME_upper`, the ends of a 90% interval. The attributes
+        of `NAME` that start with `eo_fill_validation_` give its error on withheld months.
+
+    Raises:
+        EoFillError: For input that cannot be filled. The message says why, and what to do.
+
+    Example:
+        >>> filled = eo_fill.fill(xr.open_dataset("layers.nc"), outputs=["lai"])
+        >>> filled.lai.attrs["eo_fill_validation_relative_mse"]  # below 1 beats climatology
+    """
+    settings, dataset = _settings(model), _as_dataset(dataset)
+    wanted = None if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
+    with ExitStack() as stack:
+        scratch = tempfile.TemporaryDirectory(prefix="eo-fill-", ignore_cleanup_errors=True)
+        folder = Path(stack.enter_context(scratch))
+        report = stack.enter_context(show_progress()) if progress else no_progress
+        cube = DatasetCube(dataset, _layer_names(dataset, wanted or []), folder)
+        roles, executor = _roles(cube, wanted), local_executor(workers)
+        executor.check_libraries()
+        from eo_fill.training.train import train_model
+
+        trained = train_model(cube, roles, settings, folder, executor, report)
+        fields = _fill(trained, cube, roles.outputs, executor, report)
+        manifest, variables = Manifest.load(trained), dict[str, xr.Variable]()
+        for key in roles.outputs:
+            predictors = [cube.layers[own].name for own in manifest.layers[key].predictors]
+            variables |= _described(cube.layers[key], fields[key], manifest.layers[key], predictors)
+    bounds = [(axis.encoding | axis.attrs).get("bounds") for axis in dataset.coords.values()]
+    variables |= {name: dataset.variables[name] for name in bounds if name in dataset.data_vars}
+    return xr.Dataset(variables, dataset.coords, dataset.attrs)
+
+
+def _settings(keys: dict[str, Any]) -> Settings:
+    try:
+        return ModelConfig(**keys).settings()
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise EoFillError(
+            f"fill() cannot take {fault['loc'][0]}={fault['input']!r}: {fault['msg'].lower()}. "
+            f"Its settings are {', '.join(ModelConfig.model_fields)}."
+        ) from None
+
+
+def _as_dataset(data: object) -> xr.Dataset:
+    if isinstance(data, xr.DataArray):
+        return data.to_dataset(name="layer" if data.name is None else str(data.name))
+    if not isinstance(data, xr.Dataset):
+        raise EoFillError(
+            f"fill() takes an xarray Dataset or DataArray, not a {type(data).__name__}. "
+            "Open a file with xarray.open_dataset first."
+        )
+    return data
+
+
+def _layer_names(dataset: xr.Dataset, outputs: list[str]) -> list[str]:
+    maps = [name for name in layer_variables(dataset) if dataset[name].ndim > 2]
+    if not maps:
+        raise EoFillError(
+            "No variable has a time, a latitude and a longitude. Give the data one-dimensional "
+            "coordinates named time, lat and lon, the last two in degrees."
+        )
+    for name in set(outputs).difference(maps):
+        raise EoFillError(f"There is no series of maps {name!r}. Choose from: {', '.join(maps)}.")
+    usable = [n for n in maps if n in outputs or dataset[n].squeeze().ndim <= 3] or maps
+    for name in sorted(set(maps).difference(usable)):
+        warnings.warn(f"{name} has more than one map a month, and is left out.", stacklevel=3)
+    return usable
+
+
+def _roles(cube: DatasetCube, wanted: list[str] | None) -> Roles:
+    layers = cube.layers
+    outputs = [k for k, v in layers.items() if (v.has_gaps if wanted is None else v.name in wanted)]
+    if not outputs:
+        months = [month for layer in layers.values() for month in layer.steps]
+        advice = "To fill the months that its time axis lacks, add them with .reindex() first."
+        lacks_months = len(span(months)) > len(set(months))
+        raise EoFillError(f"The data has no gap to fill. {advice if lacks_months else ''}".strip())
+    for layer in (layers[key] for key in outputs):
+        if len(layer.digests) < FEWEST_LABELLED:
+            raise EoFillError(
+                f"{layer.name} has {len(layer.digests)} observed months, and filling it needs "
+                f"{FEWEST_LABELLED}. Give a longer record, or name other `outputs`."
+            )
+    return Roles(
+        inputs=sorted(layers.keys() - outputs),
+        outputs=sorted(outputs),
+        valid_ranges={key: layers[key].valid_range for key in sorted(layers)},
+    )
+
+
+def _fill(
+    model: Path, cube: DatasetCube, outputs: list[str], executor: LocalExecutor, report: Progress
+) -> dict[str, list[np.ndarray]]:
+    """By output, a (step, lat, lon) array for each of the product's fields."""
+    from eo_fill.model.fill.filler import Filler
+
+    fields = {
+        key: [np.empty(cube.layers[key].maps.shape, kind) for kind in cf.FIELDS.values()]
+        for key in outputs
+    }
+
+    def fill_months(months: list[Month]) -> None:
+        filler = Filler(model, cube)
+        for month in months:
+            for key in (key for key in outputs if month in cube.layers[key].steps):
+                filled = filler.layer(key).fill(ordinal(month))
+                for field, values in zip(fields[key], filled, strict=True):
+                    field[cube.layers[key].steps[month]] = values
+
+    months = sorted({month for key in outputs for month in cube.layers[key].steps})
+    size = min(math.ceil(len(months) / executor.workers), MOST_MONTHS_A_TASK)
+    tasks = [Task.of(fill_months, months[at : at + size]) for at in range(0, len(months), size)]
+    report("Filling", 0, len(tasks))
+    for done, _ in enumerate(executor.run(tasks), start=1):
+        report("Filling", done, len(tasks))
+    return fields
+
+
+def _described(
+    layer: DatasetLayer, fields: list[np.ndarray], model: LayerModel, predictors: list[str]
+) -> dict[str, xr.Variable]:
+    given = layer.series.data
+    variables = dict(zip(cf.FIELDS, map(layer.as_given, fields), strict=True))
+    attrs = {key: value for key, value in given.attrs.items() if key not in _PACKING_ATTRS}
+    if {"scale_factor", "add_offset"} & given.attrs.keys():  # its limits were packed too
+        attrs = {key: value for key, value in attrs.items() if not key.startswith("valid_")}
+    elif given.dtype == np.float64:  # the model works in single precision
+        for field in ("values", "lower", "upper"):
+            variables[field] = given.compute().where(
+                variables["flag"] == Flag.OBSERVED, variables[field]
+            )
+    naming = attrs.get("long_name", layer.name), attrs.get("units"), attrs.get("standard_name")
+    for field, own in cf.variable_attrs(layer.name, *naming).items():
+        variables[field].attrs = {key: own[key] for key in own if key != "grid_mapping"}
+        variables[field].encoding = {}
+    figures = model.validation.model_dump(exclude={"by_age", "months"}, exclude_none=True)
+    variables["values"].attrs = attrs | {
+        "ancillary_variables": variables["values"].attrs["ancillary_variables"],
+        "eo_fill_predictors": " ".join(predictors),
+        **{f"eo_fill_validation_{name}": value for name, value in figures.items()},
+    }
+    return {cf.variable_name(layer.name, field): own for field, own in variables.items()}
