@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import pytest
 
-from eo_fill.config.presets import PAPER, PRESETS, STANDARD
+from eo_fill.config.presets import PRESETS
 from eo_fill_flows import TELEMETRY_OFF
 from tests import servers
 from tests.operating import direct
@@ -67,24 +67,17 @@ def turned_down(preset):
     method = preset.method
     fewer = replace(
         method,
-        regression=replace(method.regression, tuning_steps=2),
+        regression=replace(method.regression, tuning_steps=2, tuning_cells=128),
         trees=replace(method.trees, rounds=10),
         teacher=replace(method.teacher, steps=10),
         kriging=replace(method.kriging, tuning_steps=2, tuning_maps=4),
     )
-    return replace(preset, method=fewer)
+    return replace(preset, method=fewer, schedule=replace(preset.schedule, step_limits=(4, 4)))
 
 
 @pytest.fixture(scope="session", autouse=True)
 def quick_presets():
     with patch.dict(PRESETS, {name: turned_down(own) for name, own in PRESETS.items()}):
-        yield
-
-
-@pytest.fixture
-def full_presets():
-    """For tests of skill, and those that compare with a command's own process."""
-    with patch.dict(PRESETS, standard=STANDARD, paper=PAPER):
         yield
 
 

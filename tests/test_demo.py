@@ -2,20 +2,15 @@
 
 import re
 
-import numpy as np
 import pytest
-import xarray as xr
 from typer.testing import CliRunner
 
-import eo_fill
 from eo_fill.core.errors import EoFillError
 from eo_fill.demo import write_project
 from eo_fill_flows.cli import app
 
 
-def test_the_demo_beats_climatology_on_every_layer_and_one_call_gives_the_same(
-    flows, full_presets, tmp_path
-):
+def test_the_demo_beats_climatology_on_every_layer(flows, tmp_path):
     result = CliRunner().invoke(app, ["demo", str(tmp_path / "demo")], catch_exceptions=False)
     rows = re.findall(r"^(\w+) .* (\d\.\d\d) +(\d+)%$", result.stdout, re.MULTILINE)
     assert [name for name, *_ in rows] == ["air_temperature", "ozone", "mid_cloud"]
@@ -23,13 +18,6 @@ def test_the_demo_beats_climatology_on_every_layer_and_one_call_gives_the_same(
         assert float(ratio) < 0.85
         assert 80 <= int(covered) <= 97
     assert (tmp_path / "demo" / "demo.png").read_bytes().startswith(b"\x89PNG")
-
-    names = [name for name, *_ in rows]
-    given = xr.load_dataset(tmp_path / "demo" / "layers.nc")
-    filled = eo_fill.fill(given, names, progress=False)
-    for name in names:
-        for field, published in eo_fill.open_layer(tmp_path / "demo" / "product", name).items():
-            np.testing.assert_array_equal(filled[field], published)
 
 
 def test_the_demo_leaves_a_users_own_folder_alone(tmp_path):

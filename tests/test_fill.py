@@ -1,4 +1,4 @@
-"""`eo_fill.fill`, on synthetic data. tests/test_demo.py compares it with a run, on real data."""
+"""`eo_fill.fill`, on synthetic data. The tutorial compares it with a run, on real data."""
 
 import subprocess
 import sys

@@ -33,7 +33,8 @@ def compare(job: Job, archive_path: Path, options: Options) -> None:
         job.progress,
         job.run_phase,
     )
-    methods = {name: results[name] for name in ("teacher", "MTE", "published") if name in results}
+    labels = {"teacher": "ensemble", "MTE": "one network for all", "published": "published fill"}
+    methods = {label: results[name] for name, label in labels.items() if name in results}
     figures = (
         f"{name} {method['arpi']:.1f}" for name, method in (results["baselines"] | methods).items()
     )
@@ -46,7 +47,7 @@ def compare(job: Job, archive_path: Path, options: Options) -> None:
 
 @flow(name="eo-fill-evaluate")
 def evaluate(project_file: Path, options: Options | None = None) -> Summary:
-    """Withhold observed months, and score links, ensembles and baselines on them."""
+    """Withhold observed months, and score networks, ensembles and baselines on them."""
     with flow_job(project_file, "evaluate") as job, job.locked("evaluation"):
         # A copy holds the data still, so that monthly runs need not wait for hours.
         snapshot = job.project.state_folder / "evaluation.zarr"

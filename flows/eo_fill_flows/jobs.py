@@ -97,5 +97,5 @@ def _skill_row(name: str, layer: LayerOutcome) -> dict[str, object]:
         "MSE over climatology's": round(validation.relative_mse, 3),
         "RMSE": float(f"{validation.rmse:.3g}"),
         "in the 90% interval, %": round(100 * validation.interval_coverage, 1),
-        "link": layer.model.link,
+        "predictor": layer.model.link,
     }

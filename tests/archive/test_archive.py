@@ -184,7 +184,9 @@ def test_the_default_grid_is_the_finest_outputs(tmp_path):
         )
         layers[name] = LayerConfig(role=role, source=f"{name}.nc")
     ingest(GridConfig(), layers, tmp_path, tmp_path / "archive.zarr")
-    np.testing.assert_array_equal(Archive(tmp_path / "archive.zarr").lon, np.arange(0, 360, 15))
+    np.testing.assert_array_equal(
+        Archive(tmp_path / "archive.zarr").grid.lon, np.arange(0, 360, 15)
+    )
 
 
 def test_the_default_global_grid_is_no_finer_than_1080x540(tmp_path):

@@ -50,7 +50,7 @@ class Run:
 
 
 def test_a_first_run_shows_its_phases_log_and_skill(flows, tmp_path, prefect_url):
-    flows.run(file := tiny.write_tiny_project(tmp_path))
+    flows.run(file := tiny.write_tiny_project(tmp_path / "tiny"))
     run = Run(prefect_url, file)
     folder = file.parent.name
     assert run.run["name"].startswith(f"{folder}: run 20")

@@ -96,7 +96,7 @@ class Life:
         return read_release(Store(self.file.parent / "product"))
 
     def archive(self):
-        return Archive(self.file.parent / self.release().current.recipe["archive"])
+        return Archive(self.file.parent / self.release().current.recipe.archive)
 
     def publishing(self, operation):
         before = tiny.observed_cells(self.file)

@@ -17,22 +17,22 @@ from eo_fill.operations.versions import (
     save_version,
 )
 from tests import tiny_project as tiny
-from tests.operating import rollback, run
+from tests.operating import operating
 
 
 def test_a_model_trained_while_files_failed_is_replaced_once_most_have_arrived(tmp_path):
     file = tiny.write_tiny_project(tmp_path)
     for month in month_range("2002-01", tiny.LAST):
         (tmp_path / f"rain/rain_{month}.nc").write_text("<html>503</html>")
-    assert "trained while files of rain were failing" in run(file).notes[-1]
+    assert "trained while files of rain were failing" in operating.run(file).notes[-1]
     tiny.deliver(file, "rain", "2002-01")
-    assert run(file).trained is None
+    assert operating.run(file).trained is None
     tiny.deliver(file, "rain", "2002-02", tiny.LAST)
-    summary = run(file)
+    summary = operating.run(file)
     assert summary.version == "retrained-2003-12"
     assert len(Manifest.load(tmp_path / summary.trained).data["rain"]) == 36
-    rollback(file, "1")
-    assert run(file).version == "1"
+    operating.rollback(file, "1")
+    assert operating.run(file).version == "1"
 
 
 def test_a_range_that_files_declare_bounds_the_fills_even_of_an_older_model(published):
@@ -40,7 +40,7 @@ def test_a_range_that_files_declare_bounds_the_fills_even_of_an_older_model(publ
         maps = xr.load_dataarray(path).clip(max=11)
         maps.assign_attrs(valid_range=np.float32([0, 11])).to_netcdf(path)
     assert tiny.published_values(published)["2003-10"][0].max() > 11
-    run(published)
+    operating.run(published)
     values, _, _, upper = tiny.published_values(published)["2003-10"]
     assert values.max() == upper.max() == 11
 
@@ -48,7 +48,7 @@ def test_a_range_that_files_declare_bounds_the_fills_even_of_an_older_model(publ
 def test_summary_and_status_give_shares_stopped_and_drifted_inputs_and_releases(published):
     tiny.deliver(published, "rain", "2004-01", change=lambda values: values + 9)
     tiny.deliver(published, "leaf", "2004-04")
-    summary, status = run(published), project_status(load_project(published))
+    summary, status = operating.run(published), project_status(load_project(published))
     assert summary.layers["leaf"].filled_share == status.layers[1].filled_share == 7 / 40
     stopped, drifted = summary.warnings
     assert stopped.startswith("the input rain stopped in 2004-01. Fills of 2004-02 to 2004-04")
@@ -58,7 +58,7 @@ def test_summary_and_status_give_shares_stopped_and_drifted_inputs_and_releases(
     text = "\n".join(summary.lines())
     assert all(part in text for part in ("17.5% of cells filled", stopped, drifted, new, old))
     assert status.releases == [f"{new}, current", old]
-    rollback(published)
+    operating.rollback(published)
     status = project_status(load_project(published))
     assert (status.releases, status.warnings) == ([f"{old}, current", f"{new}, rolled back"], [])
 

@@ -15,8 +15,8 @@ from pystac.validation import JsonSchemaSTACValidator
 
 from eo_fill import open_layer
 from eo_fill.config.tables import ProductConfig
+from eo_fill.core.grid import Grid
 from eo_fill.product.read.export import write_maps
-from eo_fill.product.spec.records import Cells
 from eo_fill.product.write.assets import write_item
 from tests.product.synthetic import MONTHS, cells, filled_month, layer_spec
 
@@ -121,7 +121,7 @@ def test_xarray_rasterio_and_odc_stac_read_the_same_values(empty, grid):
 
 
 def test_an_uneven_grid_gets_no_misplaced_geotiff(empty):
-    grid = Cells(lat=[5, 12, 47], lat_edges=[0, 10, 14, 80], lon=[1, 3], lon_edges=[0, 2, 4])
+    grid = Grid(*map(np.array, ([5.0, 12, 47], [1.0, 3], [0.0, 10, 14, 80], [0.0, 2, 4])))
     empty.publish(empty.draft(MONTHS[:1], layer_spec(cells=grid)))
     assert set(items_of(empty)[0].assets) == {"data", "thumbnail"}
 

@@ -137,7 +137,7 @@ def test_the_product_can_be_moved_anywhere(shared, tmp_path):
         ({"version": "9"}, "no version '9'.*Choose from: 1"),
         ({"release": "../catalog"}, "no release"),
         ({"time": "2030"}, "from 2016-11 to 2017-02"),
-        ({"time": "2017-13"}, "no year or month"),
+        ({"time": "2017-13"}, "is no period"),
         ({"time": MONTHS}, "no period"),
         ({"bbox": [0, 50, 10, 40]}, "not west, south, east, north"),
         ({"bbox": [1, 1, 2, 2]}, "No cell has its centre"),

@@ -139,7 +139,7 @@ def test_other_providers_files(tmp_path, pattern, variable, first, last, months)
     assert outcome.archive.info("x").units
     data = xr.load_dataset(max(OTHER.glob(pattern)), decode_times=False)[variable]
     data = data.rename({dim: dim.lower()[:3] for dim in data.dims}).transpose(..., "lat", "lon")
-    final = data.values.reshape(-1, *data.shape[-2:])[-1, :, : len(outcome.archive.lon)]
+    final = data.values.reshape(-1, *data.shape[-2:])[-1, :, : len(outcome.archive.grid.lon)]
     np.testing.assert_allclose(outcome.read(last), final, rtol=1e-6)
     np.testing.assert_array_equal(outcome.archive.lat, data.lat)
 

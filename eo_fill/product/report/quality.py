@@ -26,10 +26,10 @@ _TEMPLATE = Path(__file__).with_name("templates") / "quality.html"
 _MAP_WIDTH = 540
 _BASELINE_COLOURS = ["#707070", "#27496d", "#2a9d8f", "#b5179e", "#6fa8dc"]
 _CONSISTENCY = {
-    "temporal_variance": "Temporal variance of the link",
+    "temporal_variance": "Temporal variance of the prediction",
     "observed_temporal_variance": "Temporal variance of the observations",
     "path_spread": "Spread among the hypergraph's paths",
-    "link_teacher_rmsd": "Link against teacher, RMS",
+    "link_teacher_rmsd": "Prediction against the ensemble, RMS",
     "months_since_observation": "Months since an observation",
 }
 

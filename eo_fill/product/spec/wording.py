@@ -9,7 +9,7 @@ METHOD_CITATION = (
     'Pirvu et al. (2023), "Multi-Task Hypergraphs for Semi-supervised Learning using Earth '
     'Observations", IEEE/CVF International Conference on Computer Vision Workshops.'
 )
-LINEAGE = "Observations kept as archived; gaps filled by a multi-task hypergraph of neural links."
+LINEAGE = "Observations kept as archived; gaps filled by regressions, neural networks and kriging."
 
 
 def title(spec: LayerSpec) -> str:

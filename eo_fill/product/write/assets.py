@@ -8,7 +8,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 import xarray as xr
+from rasterio import Env
 from rasterio.io import MemoryFile
+from rasterio.session import DummySession
 from rasterio.transform import Affine
 
 from eo_fill.archive import Origin
@@ -154,7 +156,8 @@ def _cog(dataset: xr.Dataset, name: str, picture: geometry.Picture) -> bytes:
         "resampling": "nearest" if is_flag else "average",
     }
     notices = ("title", "license", "eo_fill_predictors", "eo_fill_warning")
-    with MemoryFile() as memory:
+    # Left to itself, rasterio looks up AWS credentials for each file, which takes most of the time.
+    with Env(session=DummySession()), MemoryFile() as memory:
         with memory.open(**profile) as tiff:
             tiff.write(band, 1)
             tiff.descriptions = (name,)

@@ -10,6 +10,7 @@ import rasterio
 from PIL.PngImagePlugin import PngImageFile
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning
+from rasterio.session import DummySession
 
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.grid import Grid, check_size, from_centres, whole_globe
@@ -33,7 +34,7 @@ _COLOURS = "it is a colour picture, whose values cannot be recovered. Use the da
 def read_geotiff(path: Path, request: ReadRequest) -> Iterator[RawMap]:
     # Listing a folder of thousands of files takes GDAL longer than decoding one.
     with (
-        rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=True),
+        rasterio.Env(session=DummySession(), GDAL_DISABLE_READDIR_ON_OPEN=True),
         rasterio.open(path, driver="GTiff") as tif,
     ):
         check_size(*tif.shape)

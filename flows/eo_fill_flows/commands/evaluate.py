@@ -12,8 +12,8 @@ def evaluate(
     split: Annotated[
         str | None,
         typer.Option(
-            help="Labelled, test and unlabelled month counts (119,30,62), or the first test and "
-            "first unlabelled months (2014-09,2017-03). By default 60%, 20% and 20%."
+            help="Labelled, test and unlabelled month counts (119,30,62), or the test months "
+            "(2014-09..2017-02). By default 60%, 20% and 20%."
         ),
     ] = None,
     only: Annotated[
@@ -28,10 +28,10 @@ def evaluate(
     ] = None,
     iterations: Annotated[int | None, typer.Option(help="In place of the preset's.")] = None,
     mte: Annotated[
-        str | None, typer.Option(help="Sizes of the MTE baseline, as in 1M,70M. By default 1M.")
+        str | None, typer.Option(help="Parameters of the one network for all layers: 1M,70M.")
     ] = None,
 ) -> None:
-    """Withhold observed months, and score links, ensembles and baselines on them."""
+    """Withhold observed months, and score networks, ensembles and baselines on them."""
     from eo_fill.evaluation.options import parse_options
 
     options = parse_options(
