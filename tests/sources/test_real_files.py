@@ -141,7 +141,7 @@ def test_other_providers_files(tmp_path, pattern, variable, first, last, months)
     data = data.rename({dim: dim.lower()[:3] for dim in data.dims}).transpose(..., "lat", "lon")
     final = data.values.reshape(-1, *data.shape[-2:])[-1, :, : len(outcome.archive.grid.lon)]
     np.testing.assert_allclose(outcome.read(last), final, rtol=1e-6)
-    np.testing.assert_array_equal(outcome.archive.lat, data.lat)
+    np.testing.assert_array_equal(outcome.archive.grid.lat, data.lat)
 
 
 def test_several_variables_need_the_key(tmp_path):
