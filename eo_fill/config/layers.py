@@ -50,6 +50,10 @@ def _listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _lower_case(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 Size = Annotated[str, AfterValidator(_size)]
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
 Text = Annotated[str, Field(min_length=1)]
@@ -121,7 +125,7 @@ class FallbackConfig(SourceConfig):
 
 
 class LayerConfig(SourceConfig):
-    role: Literal["input", "output"]
+    role: Annotated[Literal["input", "output"], BeforeValidator(_lower_case)]
     long_name: Text | None = None
     standard_name: Identifier | None = None
     credit: Text | None = None

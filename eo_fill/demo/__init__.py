@@ -52,10 +52,8 @@ def judge(catalog: str, picture: Path) -> list[str]:
     ]
     pairs = []
     for name in outputs:
-        truth, product = (
-            sample[name][withheld],
-            open_layer(catalog, name).isel(time=withheld).load(),
-        )
+        truth = sample[name][withheld]
+        product = open_layer(catalog, name).isel(time=withheld).load()
         usual = sample[name][given].groupby("time.month").mean().sel(month=truth.time.dt.month)
         sums = error_sums(product[name].values, truth.values, usual.values, area)
         inside = (product[f"{name}_lower"].values <= truth.values) & (

@@ -55,10 +55,8 @@ def xgboost(out: Artifact, graph: Hypergraph, layer: str, months: Sequence[int])
         for patch in setup.sample(output.months, output.domain, graph.method.trees.cells)
     ]
     trees.fit_booster(out, batches, graph.method.trees, seed=0)
-    booster, maps = (
-        trees.Booster(out),
-        out.allocate_maps(PREDICTIONS, months, setup.shape),
-    )
+    booster = trees.Booster(out)
+    maps = out.allocate_maps(PREDICTIONS, months, setup.shape)
     for index, month in enumerate(months):
         maps[index] = to_half(booster(channels(setup.whole([month])))[0].numpy())
 

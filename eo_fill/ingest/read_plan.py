@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from eo_fill.archive.ledger import BiasOffsets, ReadFile
+from eo_fill.config.layers import FallbackConfig
 from eo_fill.core.files import digest_of
 from eo_fill.core.months import Month, is_over
 from eo_fill.ingest.layer_update import LayerUpdate
@@ -24,7 +25,8 @@ class ReadPlan:
         self.closed = {*draft.skipped, *self.earlier, *awaited}
         units = self.reference.units if self.reference else None
         self.recipe = digest_of(DECODER_VERSION, feed.settings, units)
-        self.adjusts = getattr(feed.config, "adjust", False) and not self._is_a_copy()
+        adjusts = isinstance(feed.config, FallbackConfig) and feed.config.adjust
+        self.adjusts = adjusts and not self._is_a_copy()
         self.join = self._standing_join()
         self.files = draft.files[feed.position]
         wanted = [offer for offer in offers if self._is_wanted(offer)]

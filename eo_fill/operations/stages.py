@@ -118,10 +118,10 @@ def train(job: Job, project: Project, cube: LayerCube, roles: Roles) -> str:
 def _train(job: Job, project: Project, cube: LayerCube, roles: Roles) -> None:
     executor, settings = job.executor(), project.model.settings()
     executor.check_libraries()
-    from eo_fill.training.cost import estimate_cost
+    from eo_fill.training.disk_space import bytes_needed, describe_need
     from eo_fill.training.train import train_model
 
-    job.tell(estimate_cost(cube, roles, settings, executor).describe(project.folder))
+    job.tell(describe_need(bytes_needed(cube, roles, settings), project.folder))
     train_model(cube, roles, settings, project.models_folder, executor, job.progress, job.run_phase)
 
 

@@ -93,7 +93,7 @@ class LayerSource:
 
         config = self.config
         request = ReadRequest(offer.file.name, self.name, config.variable, config.start, offer.neo)
-        return decode(path, request, config, getattr(self._source, "read", None))
+        return decode(path, request, config, self._source.reader())
 
 
 def checksum(path: Path) -> str:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 from eo_fill.core.errors import EoFillError
 
 if TYPE_CHECKING:
+    from eo_fill.sources.decode import Reader
     from eo_fill.sources.transports.http import HttpClient
 
 MAX_DOWNLOAD_BYTES = 2_000_000_000
@@ -52,6 +53,10 @@ class Source(Protocol):
     def stamp(self, file: ListedFile) -> str | None:
         """The file's stamp, asked for if the listing had none. None if only its content tells."""
         return file.stamp
+
+    def reader(self) -> "Reader | None":
+        """Its own, if a file's name does not say how to read it."""
+        return None
 
 
 def public(source: str) -> str:

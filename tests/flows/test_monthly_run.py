@@ -205,7 +205,7 @@ def test_the_stages_one_by_one_give_what_a_run_gives(published, tmp_path, caplog
         direct.publish(file)
     with caplog.at_level("INFO", "eo_fill"):
         assert direct.train(file).trained
-    assert "should take about" in caplog.text
+    assert "GB of disk" in caplog.text
     assert not direct.train(file).trained
     assert status_of(file, "leaf").absent == month_range("2003-09", "2003-12")
     direct.publish(file)

@@ -61,7 +61,7 @@ def test_a_first_run_shows_its_phases_log_and_skill(flows, tmp_path, prefect_url
     assert {task["state_type"] for task in tasks.values()} == {"COMPLETED"}
     assert tasks["Ingest rain"]["tags"] == ["layer:rain"]
     log = run.log("Published version 1")
-    assert all(part in log for part in ("should take about", "Filling: done", "11.1% of cells"))
+    assert all(part in log for part in ("GB of disk", "Filling: done", "11.1% of cells"))
     artifacts = {artifact["key"]: artifact for artifact in run.ask("artifacts", run.own)}
     (row,) = json.loads(artifacts["eo-fill-skill"]["data"])
     validation = tiny.collection(file).extra_fields["eo_fill:validation"]

@@ -28,7 +28,9 @@ def test_a_project_may_have_outputs_alone_and_its_paths_follow_the_file(tmp_path
 
 def test_a_file_saved_by_notepad_reads_the_same(tmp_path):
     (tmp_path / "plain.toml").write_text(OUTPUT)
-    (tmp_path / "notepad.toml").write_text(OUTPUT, encoding="utf-8-sig", newline="\r\n")
+    (tmp_path / "notepad.toml").write_text(
+        OUTPUT.replace('"output"', '"Output "'), encoding="utf-8-sig", newline="\r\n"
+    )
     plain, notepad = (load_project(tmp_path / f"{name}.toml") for name in ("plain", "notepad"))
     assert notepad.layers == plain.layers
 

@@ -191,11 +191,9 @@ def scale_output(out: Artifact, setup: Setup, observed: MonthlyMaps, months: Seq
     out.save(mean=usual.mean.astype(np.float32), scale=usual.scale.astype(np.float32))
     out.save(season_scale=to_half(usual.season_scale), count=usual.count.astype(np.uint16))
     out.describe(OutputDescription(usual.summary, list(months)))
-    layer, labels, cells = (
-        OutputLayer(setup, out),
-        out.allocate_maps(LABELS, months, setup.shape),
-        [],
-    )
+    layer = OutputLayer(setup, out)
+    labels = out.allocate_maps(LABELS, months, setup.shape)
+    cells = []
     for index, month in enumerate(months):
         scaled = layer.scaled(month, observed(month))
         labels[index] = to_half(scaled)

@@ -93,11 +93,9 @@ class Filler:
 
     def _agreement(self, published: Node, month: int) -> tuple[float, ...]:
         """The paths' spread and the link's distance from the teacher, where there are any."""
-        graph, teacher, output = (
-            self.graph,
-            Node(TEACHER, published.layer),
-            self.graph.output(published.layer),
-        )
+        graph = self.graph
+        teacher = Node(TEACHER, published.layer)
+        output = self.graph.output(published.layer)
         if teacher not in graph.artifacts:
             return ()
         (patch,) = self._sample(month)

@@ -22,10 +22,8 @@ class PredictionCache:
     def __init__(self, folder: Path | None, manifest: Manifest, cube: LayerCube) -> None:
         self.folder, self.cube, self.inputs = folder, cube, manifest.roles.inputs
         self._maker = version("eo-fill"), manifest.id
-        self._memory, reach = (
-            manifest.settings.method.inputs.memory,
-            manifest.settings.method.kriging.reach,
-        )
+        self._memory = manifest.settings.method.inputs.memory
+        reach = manifest.settings.method.kriging.reach
         months = sorted({month for layer in manifest.roles.layers for month in cube.months(layer)})
         self._first = min(months[-2 * reach - 1 :], default="")
         for path in folder.glob("[!.]*") if folder else []:

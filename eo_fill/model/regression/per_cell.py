@@ -99,16 +99,12 @@ def load(graph: Hypergraph, node: Node) -> Predictor:
     if graph.uses_caches:
         maps = artifact.maps(PREDICTIONS)
         return lambda patch: patch.read(maps)
-    regression, pooling = (
-        Regression(artifact, graph, node),
-        artifact.description(RegressionDescription).pooling,
-    )
+    regression = Regression(artifact, graph, node)
+    pooling = artifact.description(RegressionDescription).pooling
 
     def pooled(patch: Patch) -> Tensor:
-        fitted, seasonal = (
-            regression.predict(patch),
-            graph.predict(Node(SEASONAL, node.layer), patch),
-        )
+        fitted = regression.predict(patch)
+        seasonal = graph.predict(Node(SEASONAL, node.layer), patch)
         return fitted - pooling * _detail(patch, output, fitted - seasonal)
 
     return pooled if node.kind == REGRESSION else regression.predict
@@ -124,10 +120,8 @@ def fit_regression(out: Artifact, graph: Hypergraph, node: Node, seed: int) -> N
     predictions = out.allocate_maps(PREDICTIONS, setup.months, setup.shape)
     corrections = out.allocate_maps(LOO_CORRECTIONS, output.months, setup.shape)
     labelled, domain = torch.tensor(output.months) - setup.first, np.flatnonzero(output.domain)
-    chunk, block = (
-        max(1, _CHUNK_VALUES // (len(terms) * len(setup.months))),
-        graph.method.regression.block,
-    )
+    chunk = max(1, _CHUNK_VALUES // (len(terms) * len(setup.months)))
+    block = graph.method.regression.block
     for start in range(0, len(domain), chunk):
         cells = domain[start : start + chunk]
         patch = Patch(np.array(setup.months), cells[None, None])
@@ -166,10 +160,8 @@ def _tune(regression: Regression, random: np.random.Generator) -> tuple[list[Ter
     cells = random.choice(len(chance), settings.tuning_cells, p=chance / chance.sum())
     terms = [*regression.shared(*output.months), *local_terms(regression.inputs)]
     target, observed = _target(output, cells)
-    patch, every_month = (
-        Patch(np.array(output.months), cells[None, None]),
-        torch.arange(len(output.months)),
-    )
+    patch = Patch(np.array(output.months), cells[None, None])
+    every_month = torch.arange(len(output.months))
     design = regression.design(patch, terms).mul_(observed[:, None])
 
     groups = list(dict.fromkeys((term.name, term.layer) for term in terms))

@@ -40,12 +40,10 @@ class _Surroundings:
     def __init__(
         self, setup: Setup, layer: InputLayer, patch: Patch, beside: Callable[[int, int], Patch]
     ) -> None:
-        self.settings, self.layer, self.patch, self.beside = (
-            setup.method.inputs,
-            layer,
-            patch,
-            beside,
-        )
+        self.settings = setup.method.inputs
+        self.layer = layer
+        self.patch = patch
+        self.beside = beside
         self.smooth = patch.history(layer.smooth, range(-1, self.settings.memory + 1))
 
     def slope(self, axis: int) -> Tensor:

@@ -33,10 +33,8 @@ def fit(out: Artifact, graph: Hypergraph, link: Link, seed: int) -> None:
 
 
 def load(graph: Hypergraph, node: Node) -> Predictor:
-    link, output = (
-        graph.artifacts[node].description(TreesDescription).link,
-        graph.output(node.layer),
-    )
+    link = graph.artifacts[node].description(TreesDescription).link
+    output = graph.output(node.layer)
     booster = Booster(graph.artifacts[node])
 
     def predict(patch: Patch) -> Tensor:

@@ -13,6 +13,7 @@ from eo_fill.config.layers import SourceConfig, dimensions
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.grid import Grid
 from eo_fill.core.months import Month, month_range
+from eo_fill.sources.decode import Reader
 from eo_fill.sources.formats.raw import (
     FIRST_MONTH,
     LAST_MONTH,
@@ -59,7 +60,10 @@ class GibsSource(Source):
             raise EoFillError(str(self._colours))
         return self._hosts.download(httpx.URL(file.address), self._config, scratch)
 
-    def read(self, path: Path, request: ReadRequest) -> Iterator[RawMap]:
+    def reader(self) -> Reader:
+        return self._read
+
+    def _read(self, path: Path, request: ReadRequest) -> Iterator[RawMap]:
         from eo_fill.sources.formats.images import load_png
 
         assert isinstance(self._colours, colour_map.ColourMap)

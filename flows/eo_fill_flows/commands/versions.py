@@ -7,8 +7,6 @@ import typer
 from eo_fill.core.months import parse_period
 from eo_fill_flows.commands.running import DEFAULT_PROJECT, ProjectFile, project_flows
 
-_MONTH = r"[0-9]{4}-(?:0[1-9]|1[0-2])"
-
 
 def reprocess(
     version: Annotated[str, typer.Option(help="The new version's name.", show_default=False)],

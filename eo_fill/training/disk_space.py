@@ -1,0 +1,27 @@
+"""The room that training's caches and its model will take."""
+
+import shutil
+from pathlib import Path
+
+from eo_fill.config.presets import Settings
+from eo_fill.core.cube import LayerCube
+from eo_fill.model.data.patches import Setup
+from eo_fill.model.manifest import Roles
+from eo_fill.training.plan import sample_size
+
+
+def bytes_needed(cube: LayerCube, roles: Roles, settings: Settings) -> int:
+    """Counts the half-precision maps that exist when there are most."""
+    setup = Setup.of(cube, roles, settings.method)
+    inputs = sum(3 * len(cube.months(name)) + 26 for name in setup.inputs)
+    regressions = 2 if setup.inputs and setup.method.linear_path else 1
+    cached = min(sample_size(setup, settings), len(setup.months))
+    terms = setup.method.regression.most_terms
+    a_round = (2 + 2 * regressions) * len(setup.months) + 3 * cached + 2 * terms
+    return 2 * setup.size * (inputs + len(setup.outputs) * (1 + settings.refit) * a_round)
+
+
+def describe_need(needed: float, folder: Path) -> str:
+    free = shutil.disk_usage(folder).free
+    short = f" Only {free / 1e9:.1f} GB is free." if free < needed else ""
+    return f"Training needs about {max(needed / 1e9, 0.1):.1f} GB of disk.{short}"
