@@ -3,7 +3,8 @@
     python -m benchmarks.synthetic_neo FOLDER [WIDTH] [FIRST_MONTH] [LAST_MONTH]
 
 A map is a fixed pattern, a seasonal cycle, noise of its own, and a mixture of weather fields that
-all layers share, so the inputs' anomalies predict the outputs'. Land and sea are the real ones, and
+all layers share, so the inputs' anomalies predict the outputs'. Fire, aerosol and carbon
+monoxide also share a field of smoke that no input has. Land and sea are the real ones, and
 so are each layer's first month and missing months. Leaf area and carbon monoxide end in 2017-02,
 as in the paper's copy. Holes within a month imitate polar night and cloud.
 """
@@ -31,6 +32,7 @@ from eo_fill.sources.providers.land import land
 
 LAYERS = {layer.name: layer for layer in neo_layers.LAYERS}
 WEATHER_FIELDS = 3
+SMOKY = ("fire", "aod", "co")
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,8 @@ def truth(
     level = 0.1 * _lasting_field(width, height, seed, own) + (0.5 + 0.12 * season).astype("f4")
     for index, share in enumerate((0.07 * mixture / np.linalg.norm(mixture)).tolist()):
         level += share * _lasting_field(width, height, seed, number, index)
+    if name in SMOKY:
+        level += 0.05 * smoke(month, width, height, seed)
     if noise:
         grain = np.random.default_rng([seed, number, own]).standard_normal(level.shape, np.float32)
         level += 0.02 * _field(width, height, seed, own, number) + 0.005 * grain
@@ -101,6 +105,10 @@ def truth(
     if layer.zero_over_land:
         values[level < min(0.55, level[domain].max())] = 0
     return np.where(domain, values, np.nan)
+
+
+def smoke(month: Month, width: int, height: int, seed: int = 0) -> np.ndarray:
+    return _lasting_field(width, height, seed, ordinal(month), WEATHER_FIELDS)
 
 
 def observed(name: str, month: Month, width: int, height: int, seed: int = 0) -> np.ndarray:

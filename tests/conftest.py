@@ -70,9 +70,11 @@ def turned_down(preset):
         regression=replace(method.regression, tuning_steps=2, tuning_cells=128),
         trees=replace(method.trees, rounds=10),
         teacher=replace(method.teacher, steps=10),
-        kriging=replace(method.kriging, tuning_steps=2, tuning_maps=4),
+        kriging=replace(method.kriging, tuning_steps=2, tuning_blocks=8),
     )
-    return replace(preset, method=fewer, schedule=replace(preset.schedule, step_limits=(4, 4)))
+    folds = preset.folds and replace(preset.folds, counts=(2, 2))
+    schedule = replace(preset.schedule, step_limits=(4, 4))
+    return replace(preset, method=fewer, schedule=schedule, folds=folds)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -82,7 +82,7 @@ class Archive:
             values = chunks.read(layer, month, digest, self._first)
         if values is None:
             raise EoFillError(
-                f"{chunks.placed(layer, month, self._first or month)}, which holds {layer} "
+                f"{chunks.placed(layer, month, self._first)}, which holds {layer} "
                 f"{month}, is missing or damaged. Delete it, and run `eo-fill ingest` again."
             )
         return values

@@ -14,7 +14,7 @@ import numpy as np
 
 from eo_fill.archive.ledger import FOLDER
 from eo_fill.core.files import replacing
-from eo_fill.core.months import Month, ordinal
+from eo_fill.core.months import ALWAYS, Month, ordinal
 
 ZSTD_LEVEL = 1
 
@@ -35,9 +35,10 @@ class Chunks:
     def pending(self, layer: str, month: Month, digest: str) -> Path:
         return self.pending_folder / map_name(layer, month, digest)
 
-    def placed(self, layer: str, month: Month, first: Month) -> Path:
+    def placed(self, layer: str, month: Month, first: Month | None) -> Path:
         """Where Zarr looks for a month, on a time axis that starts at `first`."""
-        return self.archive / layer / f"c.{ordinal(month) - ordinal(first)}.0.0"
+        step = "" if month == ALWAYS else f".{ordinal(month) - ordinal(first or month)}"
+        return self.archive / layer / f"c{step}.0.0"
 
     def offsets(self, digest: str) -> Path:
         return self.archive / FOLDER / "offsets" / digest
@@ -50,8 +51,7 @@ class Chunks:
 
     def read(self, layer: str, month: Month, digest: str, first: Month | None) -> np.ndarray | None:
         """The map with this digest, wherever it is now."""
-        places = [self.pending(layer, month, digest)]
-        places += [self.placed(layer, month, first)] if first else []
+        places = [self.pending(layer, month, digest), self.placed(layer, month, first)]
         places += [self.superseded_folder / map_name(layer, month, digest)]
         for path in places:
             if (values := decode(path, digest)) is not None:

@@ -19,7 +19,7 @@ from eo_fill.archive.ledger import (
 )
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import digest_of, update_file
-from eo_fill.core.months import Month
+from eo_fill.core.months import ALWAYS, Month
 
 
 @contextmanager
@@ -50,7 +50,7 @@ class Writer:
         return self._axis[0] if self._axis else None
 
     def holds(self, layer: str, month: Month) -> bool:
-        return self.first is not None and self.chunks.placed(layer, month, self.first).exists()
+        return self.chunks.placed(layer, month, self.first).exists()
 
     def commit(self, name: str, layer: LayerLedger) -> None:
         """Make `layer` the truth, and keep every map that it displaces as superseded.
@@ -106,7 +106,7 @@ class Writer:
                 name, month, digest = path.name.split(".")
                 layer = self.ledger.layers.get(name)
                 if layer and month in layer.entries and layer.entries[month].digest == digest:
-                    path.replace(self.chunks.placed(name, month, self._axis[0]))
+                    path.replace(self.chunks.placed(name, month, self.first))
 
     def sweep(self) -> None:
         """Delete what no commit took up. Only once settled, and while nothing is being staged."""
@@ -136,14 +136,15 @@ class Writer:
     def _unplace(self, layer: str, month: Month, digest: str) -> None:
         if self.holds(layer, month):
             self.chunks.pending_folder.mkdir(exist_ok=True)
-            placed = self.chunks.placed(layer, month, self._axis[0])
+            placed = self.chunks.placed(layer, month, self.first)
             placed.replace(self.chunks.pending(layer, month, digest))
 
     def _write_layout(self) -> None:
         infos = {name: layer.info for name, layer in self.ledger.layers.items()}
         marker = self.path / FOLDER / "layout"
         described = {name: info.model_dump() for name, info in infos.items()}
-        key = digest_of(self._axis, described, str(self.grid), self.min_coverage, FORMAT)
+        statics = [name for name, layer in self.ledger.layers.items() if ALWAYS in layer.entries]
+        key = digest_of(self._axis, described, statics, str(self.grid), self.min_coverage, FORMAT)
         if marker.exists() and marker.read_text() == key:
             return
         # Importing Zarr takes longer than a whole run with nothing new.
@@ -154,7 +155,7 @@ class Writer:
             "eo_fill_archive_format": FORMAT,
             "min_coverage": self.min_coverage,
         }
-        for name, content in layout(self.grid, self._axis, infos, attributes).items():
+        for name, content in layout(self.grid, self._axis, infos, statics, attributes).items():
             update_file(self.path / name, content)
         write(marker, key.encode())
 

@@ -16,7 +16,11 @@ from eo_fill.sources.formats.raw import MAX_MONTHS
 
 
 def layout(
-    grid: Grid, months: list[Month], layers: dict[str, LayerInfo], attributes: dict[str, Any]
+    grid: Grid,
+    months: list[Month],
+    layers: dict[str, LayerInfo],
+    statics: list[str],
+    attributes: dict[str, Any],
 ) -> dict[str, bytes]:
     """Every file of the store but the maps, by relative path. The root's metadata comes last."""
     files: dict[str, Any] = {}
@@ -39,15 +43,16 @@ def layout(
             config={"write_empty_chunks": True},
         )
     for name, info in layers.items():
+        skipped = int(name in statics)
         root.create_array(
             name,
-            shape=(len(months), *grid.shape),
+            shape=(len(months), *grid.shape)[skipped:],
             dtype="float32",
-            chunks=(1, *grid.shape),
+            chunks=(1, *grid.shape)[skipped:],
             fill_value=np.nan,
             compressors=ZstdCodec(level=ZSTD_LEVEL),
             chunk_key_encoding={"name": "default", "separator": "."},
-            dimension_names=["time", "lat", "lon"],
+            dimension_names=["time", "lat", "lon"][skipped:],
             attributes=info.model_dump(exclude={"valid_min", "valid_max"}, exclude_none=True),
         )
     with warnings.catch_warnings():

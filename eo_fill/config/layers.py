@@ -125,13 +125,22 @@ class FallbackConfig(SourceConfig):
 
 
 class LayerConfig(SourceConfig):
-    role: Annotated[Literal["input", "output"], BeforeValidator(_lower_case)]
+    role: Annotated[Literal["input", "output", "static"], BeforeValidator(_lower_case)]
+    predictors: Annotated[tuple[str, ...], BeforeValidator(_listed)] | None = None
     long_name: Text | None = None
     standard_name: Identifier | None = None
     credit: Text | None = None
     skip: MonthList = ()
     accept: MonthList = ()
     then: Annotated[tuple[FallbackConfig, ...], BeforeValidator(_listed)] = ()
+
+    @model_validator(mode="after")
+    def _keys_fit_the_role(self) -> Self:
+        if self.predictors is not None and self.role != "output":
+            raise ValueError('only a layer with role = "output" has predictors')
+        if self.role == "static" and (self.then or self.start or self.skip or self.gibs):
+            raise ValueError("a static layer is one map, and takes no then, start, skip or gibs")
+        return self
 
     @property
     def chain(self) -> tuple[SourceConfig, ...]:
@@ -170,6 +179,9 @@ def _usable_names(layers: dict[str, LayerConfig]) -> dict[str, LayerConfig]:
             raise ValueError(f"the layer name {name!r} {fault}; rename it")
         if (twin := seen.setdefault(name.lower(), name)) != name:
             raise ValueError(f"the layer names {twin!r} and {name!r} differ only in case")
+        for other in set(layers[name].predictors or ()) - (layers.keys() - {name}):
+            known = ", ".join(sorted(layers.keys() - {name})) or "nothing, as []"
+            raise ValueError(f"{name} cannot have the predictor {other!r}; choose from {known}")
     return layers
 
 

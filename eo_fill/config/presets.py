@@ -7,7 +7,7 @@ leaves old ones as they were. Raise METHOD_REVISION for a change to the code tha
 from dataclasses import dataclass, field
 from typing import Literal
 
-METHOD_REVISION = 1
+METHOD_REVISION = 2
 
 EnsembleKind = Literal[
     "NGC", "CShift", "XGB-L", "XGB-T", "S-Mean", "S-LR_FW", "S-NN_DW", "S-NN_DPW", "S-NN_D"
@@ -21,7 +21,9 @@ _TERM_PRIORS = {
     **{"leading patterns": 0.1, "finer patterns": 0.1, "patterns before": 0.03},
     **{"patterns after": 0.02, "patterns remembered": 0.01, "patterns by season": 0.02},
     **{"here": 0.03, "around": 0.03, "slope": 0.01, "before": 0.01, "after": 0.01},
-    **{"remembered": 0.003, "by season": 0.005},
+    **{"remembered": 0.003, "by season": 0.005, "fine slope": 0.003, "further": 0.003},
+    **{"lately": 0.003, "finest patterns": 0.03, "own patterns before": 0.02},
+    **{"own patterns by season": 0.01},
 }
 _TREES = {"max_depth": 5, "eta": 0.08, "subsample": 0.6, "colsample_bytree": 0.6}
 _TREES |= {"min_child_weight": 50, "max_bin": 64}
@@ -67,10 +69,36 @@ class Schedule:
 class InputSettings:
     memory: int = 6  # inputs are read from this many months before to one month after
     smoothing: float = 1.5
-    patterns: int = 32
+    patterns: int = 64
     pattern_cells: int = 8192
     log_like_spread: float = 1.5
+    further: int = 4  # cells to each side at which an input is read as well
     halo: int = 16  # columns by which a global map overlaps itself
+    estimate_from: tuple[int, ...] = ()
+    """A hole is estimated from the cells around it and from the maps this many months away.
+    With none, it counts as no anomaly."""
+    estimated_loss: float = 0.5  # of what is lost with a predictor, where it can be estimated
+    least_coverage: float = 0.05  # a map with less of its cells counts as absent
+    coverage_radius: float = 1.5
+
+
+@dataclass(frozen=True)
+class ScreeningSettings:
+    """Distances are in robust standard deviations of a cell's anomalies."""
+
+    years: int = 7  # that the medians are taken over
+    far: float = 6
+    wild: float = 20
+    wild_over_furthest: float = 6  # times the distance that a tenth of the months reach
+    wild_over_usual: float = 200  # times that of nearly all cells, should many months have one
+    margin: float = 1  # beyond the layer's usual extremes, in widths of their range
+    absurd_margin: float = 10
+    region_radius: float = 2
+    region_share: float = 0.4
+    whole_map_share: float = 0.25
+    least_contrast: float = 0.2  # of that of the layer's flatter months
+    season_years: int = 5  # a season that was missed fewer times may have been missed by chance
+    season_chance: float = 3e-3
 
 
 @dataclass(frozen=True)
@@ -78,9 +106,12 @@ class RegressionSettings:
     priors: Numbers = field(default_factory=_TERM_PRIORS.copy)
     """For each group of terms, a first guess at a coefficient's variance over the noise's."""
     largest_prior: float = 100.0
+    predicts_drift: bool = True
+    """Otherwise drift is only fitted, so that no other term takes it for its own effect."""
     block: int = 6  # months that are left out together
-    most_terms: int = 128
-    field_terms: int = 64
+    most_terms: int = 160
+    least_influence: float = 0  # the terms that add up to this share of all are left out
+    field_terms: int = 128
     joint_terms: int = 8
     drift_months: int = 24
     most_knots: int = 32
@@ -88,6 +119,11 @@ class RegressionSettings:
     sure_of_seasons: int = 120  # months, from which seasonal variances are followed in full
     pooling_radius: float = 1.2
     pooling_reach: float = 4  # in radii
+    departure_penalties: tuple[float, float] = (0.05, 0.05)
+    """On leaving those guesses, for one month of labels: the least and the most. Between them it
+    is 1 where the record has this many independent values, and falls as it has more."""
+    few_values: int = 48
+    plain_departure: float = 100  # beyond this, in logarithms, the penalty grows only linearly
     tuning_cells: int = 1024
     tuning_batch: int = 48
     tuning_steps: int = 30
@@ -124,26 +160,45 @@ class ShrinkageSettings:
     regions_across: int = 12
     cross_validated_gain: float = 0.1
     significance: float = 2.5
-    plain_gain: float = 0.15
+    plain_gain: float = 0.12
+    """A link has its full weight from either of these, and none below two thirds of both."""
+    least_kept: tuple[float, float] = (0.15, 0.4)
+    """The share of its gain that a link must keep to be used in a month that lacks predictors: as
+    a rule, and if losing those that are left would grow its variance by under `spare_growth`."""
+    spare_growth: float = 0.01
+
+
+@dataclass(frozen=True)
+class MemorySettings:
+    longest_lag: int = 30  # that correlations are measured at
+    longest_reach: int = 60
+    least_correlation: float = 0.015
+    counts: tuple[int, ...] = (3, 6, 13, 25)
+    """How many observed months on each side may bear on a gap. The fewest that do are taken."""
+    tolerances: tuple[float, float] = (0.01, 0.0003)
+    """On the variance left: for a layer that lacks mostly holes, and for one that lacks months."""
+    later_months: int = 2  # of those that arrive after training, so that each rewrites few items
+    most_classes: int = 24
+    cells_a_class: int = 100
+    class_radius: float = 0.8
+    gain_deviation: float = 0.15  # the prior on how far validation moves the weights
 
 
 @dataclass(frozen=True)
 class KrigingSettings:
-    reach: int = 3  # months that residuals are carried into a gap
-    broad_radius: float = 3
     block: int = 8
     margin: int = 20
     neighbours: int = 176
-    first_guess: tuple[float, ...] = (16.0, 0.1, 4.0, 0.03, 4.0, 0.01)
-    """The taper's length, the smooth and the rough part's share and length, and the nugget."""
+    first_guess: tuple[float, ...] = (4.0, 0.2, 4.0, 0.1, 2.0, 0.03, 0.8, 0.8)
+    """The taper's length, the smooth and the rough part's share and length, the nugget, and how
+    much a step east counts beside one north in those two parts and in the taper."""
+    covariate_variance: float = 0.02
     largest_residual: float = 8  # in spreads, so that a cell that never varied swamps nothing
     notable: float = 0.99  # a cell with less variance left is flagged as corrected
     residual_cells: int = 32_000_000
     fewest_maps: int = 48
-    hole_radii: tuple[int, ...] = (1, 2, 4)
-    hole_share: float = 0.3
-    tuning_maps: int = 24
-    tuning_steps: int = 40
+    tuning_blocks: int = 288
+    tuning_steps: int = 60
 
 
 @dataclass(frozen=True)
@@ -154,11 +209,44 @@ class IntervalSettings:
     smallest_spread: float = 1e-3
     quantile_sample: int = 1_000_000
     small_sample_months: int = 3
-    prior_months: int = 24  # as how many check months the cross-validated errors count
+    prior_months: int = 16  # as how many withheld months the cross-validated errors count
     factor: float = 0.97
     growth: float = 0.04
     months_without_input: int = 12
     cells_without_input: int = 150_000
+
+
+@dataclass(frozen=True)
+class FoldSettings:
+    """Validation on copies of a layer's own gaps. Shares are of its observed months."""
+
+    counts: tuple[int, int] = (2, 3)  # on a large grid, and on a small one
+    small_cells: int = 1_000_000
+    end: tuple[float, int] = (1 / 4, 36)
+    gaps: tuple[float, int] = (1 / 8, 24)
+    holes: tuple[float, int] = (1 / 3, 24)
+    """The share that a fold withholds for each kind, and the most months."""
+    spare: float = 0.4  # of that, for a kind that the layer does not have yet
+    hole_run: int = 6
+    few_holes: float = 0.1
+    hole_share: float = 0.3  # of a map, in holes that are made up
+    hole_radii: tuple[int, ...] = (1, 2, 4)
+    scored_cells: int = 5_000_000
+    fewest_scored: int = 6
+
+
+@dataclass(frozen=True)
+class SelectionSettings:
+    """Each output's predictors, from all the other layers."""
+
+    twin_correlation: float = 0.95
+    least_presence: float = 0.25  # in the gaps, of a layer that goes on around them
+    most_sets: int = 4
+    least_share: float = 0.05  # of the gaps, for a set of layers to get its own regression
+    most_predictors: int = 8
+    least_gain: float = 0.001
+    least_influence: float = 0.04  # a layer with more of it is kept even without that gain
+    cells: int = 384
 
 
 @dataclass(frozen=True)
@@ -172,9 +260,12 @@ class Method:
     shrinkage: ShrinkageSettings | None
     """Towards the climatology, where validation finds no skill."""
     corrects_residuals: bool
+    screening: ScreeningSettings | None = None
+    """Hides values that cannot be right, and finds the seasons in which a cell is never seen."""
     inputs: InputSettings = field(default_factory=InputSettings)
     regression: RegressionSettings = field(default_factory=RegressionSettings)
     trees: TreeSettings = field(default_factory=TreeSettings)
+    memory: MemorySettings = field(default_factory=MemorySettings)
     kriging: KrigingSettings = field(default_factory=KrigingSettings)
     intervals: IntervalSettings = field(default_factory=IntervalSettings)
     agreement_cells: int = 8192
@@ -199,6 +290,14 @@ class Settings:
     cached_cells: int | None
     """The size of the sample of months that is pseudolabelled, and of the one that EH and CH
     links train on; None for all months."""
+    selection: SelectionSettings | None = None
+    """Without it, each output is predicted from all inputs and from no other output."""
+    folds: FoldSettings | None = None
+    """Without them, all outputs share one calendar of held-out months."""
+    edges: int | None = None
+    """How many of a layer's predictors get an edge of their own; None for all."""
+    second_hop: bool = True
+    """EH and CH links. Where outputs read each other, these would hand a layer back to itself."""
     fewest_cached_months: int = 12
     edge_handicap: float = 1  # an edge can win a few check months by luck
     converged: float = 0.995  # an iteration must bring the error below this share of the last
@@ -216,34 +315,46 @@ STANDARD = Settings(
         teacher=TeacherSettings(
             {"trees": 0.45, "regression": 0.15, "AH": 0.15, "CH": 0.1, "E": 0.1, "EH": 0.02}
             | {"seasonal": 0.02, "climatology": 0.01},
-            penalty=0.15,
+            penalty=2,
             least_share=0.009,
         ),
         shrinkage=ShrinkageSettings(),
         corrects_residuals=True,
+        screening=ScreeningSettings(),
+        inputs=InputSettings(estimate_from=(-3, -2, -1, 1)),
+        regression=RegressionSettings(
+            predicts_drift=False,
+            least_influence=0.002,
+            departure_penalties=(0.02, 0.25),
+            plain_departure=0.75,
+        ),
     ),
     network=Network(width=8, depth=1, middle_layers=2, light=True),
     schedule=Schedule(
-        learning_rate=0.01,
+        learning_rate=0.004,
         weight_decay=0.05,
         epochs=8,
-        step_limits=(100, 500),
+        step_limits=(120, 500),
         crop=48,
         plateau=False,
         input_dropout=0.1,
         edge_effort=0.5,
-        student_effort=3,
-        damping_months=32,
+        student_effort=2,
+        damping_months=64,
         most_repeats=4,
     ),
     ensemble="S-LR_FW",
     ensemble_on_held_out=True,
     iterations=2,
     warm_start=True,
-    shortlist=1,
+    shortlist=0,
     publish="link",
     refit=True,
     cached_cells=2_000_000,
+    selection=SelectionSettings(),
+    folds=FoldSettings(),
+    edges=0,
+    second_hop=False,
     edge_handicap=1.2,
 )
 

@@ -48,6 +48,10 @@ class Tables(Table):
     def outputs(self) -> list[str]:
         return sorted(name for name, layer in self.layers.items() if layer.role == "output")
 
+    @property
+    def statics(self) -> list[str]:
+        return sorted(name for name, layer in self.layers.items() if layer.role == "static")
+
 
 class Project(Tables):
     """A project file's tables, and the places beside it."""

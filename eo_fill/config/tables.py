@@ -51,6 +51,8 @@ class ModelConfig(Table):
         given = self.model_dump(
             include={"publish", "ensemble", "iterations", "seed"}, exclude_none=True
         )
+        if self.publish == "edge" and preset.shortlist == 0:
+            given |= {"edges": None, "shortlist": 1}
         return replace(preset, network=network, schedule=schedule, **given)
 
 

@@ -22,6 +22,9 @@ class ErrorSums:
     def __add__(self, other: "ErrorSums") -> "ErrorSums":
         return ErrorSums(*np.add(astuple(self), astuple(other)).tolist())
 
+    def __mul__(self, factor: float) -> "ErrorSums":
+        return ErrorSums(*(factor * own for own in astuple(self)))
+
     @property
     def mse(self) -> float:
         return self.squared_error / self.weight

@@ -8,6 +8,8 @@ from itertools import groupby
 from eo_fill.core.errors import EoFillError
 
 Month = str
+ALWAYS = "0001-01"
+"""The month under which a static layer keeps its one map. It is on no time axis."""
 MAX_SPANS_SHOWN = 6
 
 _MOMENT = re.compile(r"(\d{4})(?:-(0[1-9]|1[0-2])(?:-\d\d(?:[T ].*)?)?)?")
@@ -33,7 +35,7 @@ def month_range(first: Month, last: Month) -> list[Month]:
 
 def span(months: Iterable[Month]) -> list[Month]:
     """Every month from the earliest to the latest of `months`."""
-    ordered = sorted(months)
+    ordered = sorted(set(months) - {ALWAYS})
     return month_range(ordered[0], ordered[-1]) if ordered else []
 
 
@@ -54,7 +56,7 @@ def consecutive(months: Iterable[Month], joiner: str) -> list[str]:
 
 def describe_months(months: Iterable[Month], limit: int | None = MAX_SPANS_SHOWN) -> str:
     """Such as "2017-03 to 2017-08, 2019-01"."""
-    spans = consecutive(months, " to ")
+    spans = ["all months" if own == ALWAYS else own for own in consecutive(months, " to ")]
     shown = spans[:limit]
     return ", ".join(shown) + (f" and {len(spans) - len(shown)} more" if shown != spans else "")
 

@@ -9,16 +9,16 @@ from pathlib import Path
 import torch
 
 from eo_fill.compute.executor import Executor
-from eo_fill.config.presets import PAPER, EnsembleKind, Network
+from eo_fill.config.presets import PAPER, EnsembleKind, Network, Settings
 from eo_fill.config.tables import ModelConfig
 from eo_fill.core.cube import LayerCube, MaskedCube
-from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import digest_of, replacing
 from eo_fill.core.months import ordinal
 from eo_fill.core.progress import PhaseRunner, Progress, no_progress, run_directly
 from eo_fill.evaluation.baselines import BASELINES
+from eo_fill.evaluation.gap_kinds import score_gap_kinds
 from eo_fill.evaluation.measuring import fill_months, measure
-from eo_fill.evaluation.options import Options, Periods, parameter_count, plan_periods
+from eo_fill.evaluation.options import Options, Periods, parameter_count, periods_to_compare
 from eo_fill.evaluation.report import render_report
 from eo_fill.evaluation.results import FORMAT_VERSION, Json, Measured, Method, Scoreboard
 from eo_fill.model.artifacts import Artifacts
@@ -30,7 +30,8 @@ from eo_fill.model.networks.unet import UNet
 from eo_fill.model.topology import AH, EH, LINK_KINDS, MTE, OUTPUT, TEACHER, E, Kind, Link, Node
 from eo_fill.training.iterations import Iteration, iterate
 from eo_fill.training.plan import TrainingPlan
-from eo_fill.training.splits import check_trainable, plan_split
+from eo_fill.training.preparation import Preparation
+from eo_fill.training.splits import check_trainable
 from eo_fill.training.step_cache import KeyedCube, Step, StepCache
 from eo_fill.training.train import build_model
 
@@ -48,34 +49,25 @@ def evaluate(
     phase: PhaseRunner = run_directly,
 ) -> Json:
     """Write the results and their report into `folder`, and return the results."""
-    if not roles.inputs:
-        raise EoFillError(
-            "The project has no input layer, so it has no links to evaluate. The product's "
-            "quality report has its validation error."
-        )
-    periods = plan_periods(cube, roles, options.split)
-    withheld = {name: set(cube.months(name)) - set(periods.labelled) for name in roles.outputs}
-    visible = MaskedCube(cube, withheld)
     config = config.model_copy(update={"iterations": options.iterations or config.iterations})
     settings = config.settings()
-    check_trainable(visible, roles, settings)
-
+    check_trainable(cube, roles, settings)
     work = folder / ".work" / digest_of(data_digests(cube, roles))
     for other in set(work.parent.glob("*")) - {work}:
         shutil.rmtree(other)
     step_cache = StepCache(work, Setup.of(cube, roles, settings.method), executor, progress, phase)
-    with_input = {month for name in roles.inputs for month in cube.months(name)}
-    unseen = with_input - {*periods.labelled, *periods.unlabelled}
-    plan = TrainingPlan(step_cache, visible, settings, plan_split(visible, roles, settings), unseen)
     results = {
         "format_version": FORMAT_VERSION,
         "preset": config.preset,
         "settings": asdict(settings),
         "inputs": roles.inputs,
         "outputs": roles.outputs,
-        "periods": asdict(periods),
-        **Evaluation(plan, cube, periods).run(options, roles),
     }
+    if periods := periods_to_compare(cube, roles, options):
+        results["periods"] = asdict(periods)
+        results |= Evaluation(step_cache, cube, roles, settings, periods).run(options)
+    if "gaps" in options.only:
+        results["gaps"] = score_gap_kinds(step_cache, cube, roles, settings)
     texts = {RESULTS_NAME: json.dumps(results, indent=1), REPORT_NAME: render_report(results)}
     for name, text in texts.items():
         with replacing(folder / name) as partial:
@@ -84,16 +76,36 @@ def evaluate(
 
 
 class Evaluation:
-    def __init__(self, plan: TrainingPlan, truth: LayerCube, periods: Periods) -> None:
+    """The paper's comparisons, on its hypergraph: every link, from the inputs alone."""
+
+    def __init__(
+        self,
+        step_cache: StepCache,
+        truth: LayerCube,
+        roles: Roles,
+        settings: Settings,
+        periods: Periods,
+    ) -> None:
+        withheld = {name: set(truth.months(name)) - set(periods.labelled) for name in roles.outputs}
+        self.visible = MaskedCube(truth, withheld)
+        check_trainable(self.visible, roles, settings)
+        with_input = {month for name in roles.inputs for month in truth.months(name)}
         # Every iteration is to distil the aggregation hyperedge as well as the edges.
-        self.plan = replace(plan, settings=replace(plan.settings, publish="link"))
-        self.as_published, self.truth = plan, truth
-        self.step_cache, self.outputs = plan.step_cache, plan.outputs
+        whole = replace(settings, selection=None, folds=None, edges=None, second_hop=True)
+        whole = replace(
+            whole, publish="link", shortlist=1 if whole.shortlist == 0 else whole.shortlist
+        )
+        prepared = Preparation(step_cache, self.visible, roles, whole)
+        self.plan = TrainingPlan(
+            prepared, whole, with_input - {*periods.labelled, *periods.unlabelled}
+        )
+        self.truth, self.roles, self.settings = truth, roles, settings
+        self.step_cache, self.outputs = step_cache, self.plan.outputs
         self.test = [ordinal(month) for month in periods.test]
         self.withheld = [*self.test, *map(ordinal, periods.unlabelled)]
-        self.reference = plan.climatologies(())
+        self.reference = prepared.layers | prepared.outputs({})
 
-    def run(self, options: Options, roles: Roles) -> Json:
+    def run(self, options: Options) -> Json:
         baselines = {name: self._predicted_by(step) for name, step in BASELINES.items()}
         first = next(iterate(self.plan))
         best_edges = self._best(first, (E,))
@@ -131,7 +143,7 @@ class Evaluation:
                 if kind == followed:
                     results["drift"] = {"teacher": kind, "l2": drift}
         if "published" in options.only:
-            results["published"] = self._score(board, self._published(roles))
+            results["published"] = self._score(board, self._published())
         return results
 
     def _score(self, board: Scoreboard, method: Method) -> Json:
@@ -217,7 +229,7 @@ class Evaluation:
     def _mte(self, board: Scoreboard, artifacts: Artifacts, size: str) -> Json:
         """One U-Net from all inputs to all outputs, then again with its own pseudolabels."""
         plan = self.plan
-        link = Link(Node(MTE, ""), tuple(self.outputs), tuple(plan.inputs))
+        link = Link(Node(MTE, ""), tuple(self.outputs), tuple(self.roles.inputs))
         network = network_of_size(parameter_count(size), len(link.inputs), len(link.targets))
         results: Json = {}
         pseudolabels = None
@@ -230,7 +242,7 @@ class Evaluation:
                 name: self._measure(needs, name, [Node(MTE, name)])[0] for name in self.outputs
             }
             if pseudolabels is None:
-                pseudolabels = plan.pseudolabels(needs, plan.split.held_out, by=MTE)
+                pseudolabels = plan.pseudolabels(needs, plan.trial, by=MTE)
             self.step_cache.wait(f"Training MTE-{size}")
             results[stage] = board.method(method)
         weights = _parameters(
@@ -238,13 +250,16 @@ class Evaluation:
         )
         return {"parameters": weights, **results}
 
-    def _published(self, roles: Roles) -> Method:
-        plan = self.as_published
-        name = digest_of(model_id(plan.cube, roles, plan.settings), sorted(plan.unseen))
-        model = self.step_cache.folder / f"model-{name}"
+    def _published(self) -> Method:
+        cube, roles, settings, unseen = self.visible, self.roles, self.settings, self.plan.unseen
+        model = (
+            self.step_cache.folder
+            / f"model-{digest_of(model_id(cube, roles, settings), sorted(unseen))}"
+        )
         if not model.exists():
-            build_model(plan, roles, model)
-        return self._predicted_by(fill_months, cube=KeyedCube(plan.cube), model=str(model))
+            prepared = Preparation(self.step_cache, cube, roles, settings)
+            build_model(TrainingPlan(prepared, settings, unseen), model)
+        return self._predicted_by(fill_months, cube=KeyedCube(cube), model=str(model))
 
 
 def _parameters(network: Network, channels: int, outputs: int) -> int:

@@ -13,7 +13,7 @@ from eo_fill.core.months import Month, parse_period, shift, span
 from eo_fill.model.manifest import Roles
 from eo_fill.training.splits import FEWEST_LABELLED
 
-Comparison = Literal["ensembles", "iterations", "mte", "published"]
+Comparison = Literal["ensembles", "iterations", "mte", "published", "gaps"]
 MILLIONS = {"k": 0.001, "m": 1}
 LARGEST_MTE = 1000
 FEWEST_TEST = 3
@@ -67,6 +67,16 @@ class Periods:
     """Withheld, and given no pseudolabels either."""
     unlabelled: list[Month]
     """Withheld, and labelled by the teacher."""
+
+
+def periods_to_compare(cube: LayerCube, roles: Roles, options: Options) -> Periods | None:
+    """None where the paper's comparisons are not wanted, or have no input to work from."""
+    if not roles.inputs and "gaps" not in options.only:
+        raise EoFillError(
+            "The project has no input layer, so it has no links to compare. Use --only gaps."
+        )
+    is_wanted = roles.inputs and set(options.only) != {"gaps"}
+    return plan_periods(cube, roles, options.split) if is_wanted else None
 
 
 def plan_periods(cube: LayerCube, roles: Roles, split: str | None) -> Periods:

@@ -11,6 +11,7 @@ from eo_fill.core.metrics import rpi
 from eo_fill.core.months import ordinal
 from eo_fill.evaluation.results import Json
 from eo_fill.product.report.page import chart, embed_figure, render
+from eo_fill.product.spec.wording import GAP_KINDS
 
 TEMPLATE = Path(__file__).with_name("templates") / "evaluation.html"
 
@@ -25,7 +26,11 @@ def render_report(results: Json) -> str:
         iteration_figures=[_iterations(chains, artifact) for artifact in ("edge", "teacher")]
         if chains
         else [],
-        drift_figures=[_drift(results["drift"]), *([_gain(results["drift"])] if chains else [])],
+        drift_figures=[
+            draw(results["drift"])
+            for draw in (_drift, _gain)[: ("drift" in results) + bool(chains)]
+        ],
+        kinds=GAP_KINDS,
     )
 
 

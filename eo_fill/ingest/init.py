@@ -11,12 +11,12 @@ from typing import Literal
 from eo_fill.config.layers import name_fault
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import span
-from eo_fill.ingest.survey import Found, survey
+from eo_fill.ingest.discovery import Found, discover
 from eo_fill.sources.providers import gibs_layers, neo_layers
 
 _FEWEST_MONTHS = 24
 _ROLES = (
-    'A layer with role = "output" is filled; one with role = "input" helps to fill the others. '
+    'A layer with role = "output" is filled, and helps to fill the others; "input" only helps. '
     "Paths are relative to this file."
 )
 _GRID = """\
@@ -50,7 +50,7 @@ def init_project(
 
 
 def _folder_project(source: str, base: Path) -> tuple[list[str], list[str]]:
-    found = survey(source, base)
+    found = discover(source, base)
     left_out = [f"Left out: {line}" for line in found.left_out]
     if not found.layers:
         causes = " ".join(found.left_out[:3])
@@ -86,7 +86,7 @@ def _likely_outputs(layers: list[Found]) -> list[Found]:
 
 
 def _neo_project(source: str, base: Path) -> tuple[list[str], list[str]]:
-    found = {layer.config.neo: layer for layer in survey(source, base, neo_only=True).layers}
+    found = {layer.config.neo: layer for layer in discover(source, base, neo_only=True).layers}
     header = f"The 12 inputs and 7 outputs of the paper, from a copy of NEO's files. {_ROLES}"
     blocks, remarks, lacking = [_comment(header), _GRID], [], []
     for layer in neo_layers.LAYERS:

@@ -12,7 +12,7 @@ import numpy as np
 from eo_fill.archive.ledger import Entry, Problem, ReadFile
 from eo_fill.archive.writer import Writer
 from eo_fill.core.errors import EoFillError, TransientError
-from eo_fill.core.months import Month
+from eo_fill.core.months import ALWAYS, Month
 from eo_fill.sources.layer_source import DECODER_VERSION, LayerSource, checksum
 from eo_fill.sources.selection import SourceFile
 
@@ -79,7 +79,9 @@ def _read(
                 return FileReading(offer, found, feed.stamp(offer))
             return _stage(feed, offer, path, found, writer)
     except EoFillError as error:
-        return FileReading(offer, problem=problem_with(offer, error))
+        return FileReading(
+            offer, problem=problem_with(offer, error, [ALWAYS] if feed.is_static else None)
+        )
 
 
 def _stage(

@@ -55,6 +55,7 @@ class Artifact:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._arrays: dict[str, np.ndarray] = {}
+        self._maps: dict[tuple[str, float], StoredMaps] = {}
         self._descriptions: dict[type, Any] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
@@ -83,7 +84,11 @@ class Artifact:
         return self._arrays[name]
 
     def maps(self, name: str, absent: float = np.nan) -> StoredMaps:
-        return StoredMaps(self[name], self[f"{name}_months"].tolist(), absent)
+        if (name, absent) not in self._maps:
+            self._maps[name, absent] = StoredMaps(
+                self[name], self[f"{name}_months"].tolist(), absent
+            )
+        return self._maps[name, absent]
 
     def save(self, **arrays: np.ndarray) -> None:
         for name, array in arrays.items():

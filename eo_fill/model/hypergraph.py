@@ -13,7 +13,8 @@ from eo_fill.model.artifacts import PREDICTIONS, Artifacts
 from eo_fill.model.data.encoding import ENCODINGS
 from eo_fill.model.data.patches import Patch, Setup
 from eo_fill.model.data.scaled_layers import InputLayer, LostInput, OutputLayer, observations
-from eo_fill.model.topology import INPUT, OUTPUT, Link, Node
+from eo_fill.model.data.survey import Survey
+from eo_fill.model.topology import INPUT, OUTPUT, STATIC, SURVEY, Link, Node
 
 Predictor = Callable[[Patch], Tensor]
 """Gives an output's scaled anomaly, as (batch, rows, columns)."""
@@ -36,6 +37,7 @@ class Hypergraph:
     def __post_init__(self) -> None:
         self.method, self.encoding = self.setup.method, ENCODINGS[self.setup.method.encoding]
         self.input, self.output = cache(self._input), cache(self._output)
+        self.survey = cache(lambda name: Survey(self.setup, self.artifacts[Node(SURVEY, name)]))
         self._predictor = cache(self._load)
         self._known: Callable[[Patch], dict[Node, Tensor]] = lru_cache(1)(lambda patch: {})
 
@@ -43,9 +45,11 @@ class Hypergraph:
         artifact = self.artifacts[Node(INPUT, name)]
         if name == self.lost_input:
             return LostInput(self.setup, artifact)
-        return InputLayer(
-            self.setup, artifact, observations(self.cube, name) if self.cube else None
-        )
+        observed = observations(self.cube, name) if self.cube else None
+        return InputLayer(self.setup, artifact, observed, lambda m: self.survey(name).fillable(m))
+
+    def static(self, name: str) -> np.ndarray:
+        return self.artifacts[Node(STATIC, name)]["map"]
 
     def _output(self, name: str) -> OutputLayer:
         return OutputLayer(self.setup, self.artifacts[Node(OUTPUT, name)])
@@ -80,6 +84,7 @@ class Hypergraph:
             own = self.encoding.channels(self.input(name), patch)
             seen += own if present is None else [channel * present[index] for channel in own]
         seen += self.encoded(link.nodes, patch)
+        seen += [patch.take(self.static(name)) for name in link.statics]
         for target in link.targets:
             seen += self.encoding.context(self.output(target), patch)
         return torch.stack(seen, dim=1).nan_to_num_()

@@ -1,7 +1,9 @@
 """A model's description. Reading it imports no torch, so that planning a run is quick."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -9,7 +11,7 @@ from eo_fill.config.presets import Settings
 from eo_fill.core.errors import check_format
 from eo_fill.core.months import Month
 from eo_fill.model.artifacts import Artifact, reading_model
-from eo_fill.model.old_models import Format1Artifact, settings_from_format_1
+from eo_fill.model.format_1.reading import Format1Artifact, settings_from_format_1
 from eo_fill.model.topology import Node
 
 FORMAT_VERSION = 2
@@ -23,10 +25,35 @@ class Roles(BaseModel):
     outputs: list[str]
     valid_ranges: dict[str, tuple[float | None, float | None]] = {}
     """Physical bounds, where they are known."""
+    statics: list[str] = []
+    """Layers with one map for all months."""
+    predictors: dict[str, list[str]] = {}
+    """For an output that may not read every other layer, those that it may."""
 
     @property
     def layers(self) -> list[str]:
+        """Those that have months."""
         return [*self.inputs, *self.outputs]
+
+    def allowed(self, output: str, layers: Iterable[str]) -> list[str]:
+        named = self.predictors.get(output)
+        return [name for name in layers if name != output and (named is None or name in named)]
+
+
+GapKind = Literal["holes", "gaps", "ends"]
+"""Parts of a month's map; whole months between observed ones; and those before or after all."""
+
+
+class KindError(BaseModel):
+    """Validation on one kind of gap."""
+
+    kind: GapKind
+    share: float
+    """Of the area and months that the layer really lacks."""
+    months: int
+    rmse: float
+    relative_mse: float
+    interval_coverage: float
 
 
 class AgeError(BaseModel):
@@ -40,7 +67,10 @@ class AgeError(BaseModel):
 
 
 class Validation(BaseModel):
-    """The published link on months that it did not train on. Area-weighted, in physical units."""
+    """Fills of withheld observations, weighted to the gaps that the layer really has.
+
+    Figures are area-weighted, and in physical units.
+    """
 
     months: list[Month]
     rmse: float
@@ -57,6 +87,7 @@ class Validation(BaseModel):
     spread_ratio: float
     """The standard deviation of filled anomalies over that of the observed ones."""
     by_age: list[AgeError]
+    by_kind: list[KindError] = []
 
 
 class PathWeight(BaseModel):
@@ -74,8 +105,18 @@ class LayerModel(BaseModel):
     link: str
     """What is published: a link's name, "teacher" or "climatology"."""
     predictors: list[str]
+    """The layers that have any weight in its fills."""
     validation: Validation
     paths: list[PathWeight]
+
+
+class Sight(BaseModel):
+    """How far an output's observations bear on its gaps."""
+
+    reach: int
+    """In months."""
+    count: int
+    """Only this many of the nearest observed months count on each side."""
 
 
 class Manifest(BaseModel):
@@ -90,6 +131,9 @@ class Manifest(BaseModel):
     data: dict[str, dict[Month, str]]
     """The digest of every layer-month that the model learned from."""
     layers: dict[str, LayerModel]
+    sights: dict[str, Sight] = {}
+    notes: list[str] = []
+    """About values and layers that training set aside."""
 
     @classmethod
     def load(cls, folder: Path) -> "Manifest":
@@ -98,6 +142,14 @@ class Manifest(BaseModel):
             if check_format(content["format_version"], FORMAT_VERSION, path) == 1:
                 content["settings"] = settings_from_format_1(content["settings"])
             return cls.model_validate(content)
+
+    def reads(self, layer: str) -> list[str]:
+        """The other layers whose months bear on a layer's fills, or on what is said about them."""
+        if self.format_version == 1 or self.settings.second_hop:
+            return self.roles.inputs
+        own = self.layers[layer]
+        read = {*own.predictors, *(name for path in own.paths for name in path.sources)}
+        return sorted(read.intersection(self.roles.layers))
 
     def artifact(self, model: Path, node: Node | None = None) -> Artifact:
         """A node's, or else the one that describes the model's setup."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NewType
 
 from pydantic_core import core_schema
@@ -12,7 +13,7 @@ E, EH, AH, CH = LINK_KINDS = Kind("E"), Kind("EH"), Kind("AH"), Kind("CH")
 CLIMATOLOGY, SEASONAL, REGRESSION = Kind("climatology"), Kind("seasonal"), Kind("regression")
 MEDIAN, TEACHER, STUDENT, MTE = Kind("median"), Kind("teacher"), Kind("student"), Kind("MTE")
 # These name what is stored about a layer, and predict nothing.
-INPUT, OUTPUT = Kind("input"), Kind("output")
+SURVEY, INPUT, OUTPUT, STATIC = Kind("survey"), Kind("input"), Kind("output"), Kind("static")
 CALIBRATION, VALIDATION = Kind("calibration"), Kind("validation")
 
 
@@ -51,25 +52,35 @@ class Link:
     name: Node
     targets: tuple[str, ...]
     inputs: tuple[str, ...] = ()
-    """The input layers that it reads."""
+    """The layers whose observations it reads."""
     nodes: tuple[Node, ...] = ()
     """The other outputs' predictions that it reads."""
     skip: Kind = SEASONAL
     """Its linear path: the kind of node that it adds to."""
+    statics: tuple[str, ...] = ()
 
     @property
     def kind(self) -> Kind:
         return self.name.kind
 
 
-def links_into(output: str, inputs: Sequence[str], outputs: Sequence[str]) -> list[Link]:
+def links_into(
+    output: str,
+    inputs: Sequence[str],
+    statics: tuple[str, ...] = (),
+    edges: int | None = None,
+    second_hop: Sequence[str] = (),
+) -> list[Link]:
+    """Edges from the first of `inputs`, and hyperedges. `second_hop` names all the outputs."""
     if not inputs:
         return []
-    targets, others = (output,), [other for other in outputs if other != output]
-    aggregates = tuple(Node(AH, other) for other in outputs)
+    link = partial(Link, targets=(output,), statics=statics)
+    aggregate = partial(link, inputs=tuple(inputs), skip=REGRESSION)
+    others = [other for other in second_hop if other != output]
+    aggregates = tuple(Node(AH, other) for other in second_hop)
     return [
-        *(Link(Node(E, output, name), targets, (name,)) for name in inputs),
-        *(Link(Node(EH, output, other), targets, nodes=(Node(MEDIAN, other),)) for other in others),
-        Link(Node(AH, output), targets, tuple(inputs), skip=REGRESSION),
-        Link(Node(CH, output), targets, tuple(inputs), aggregates, skip=REGRESSION),
+        *(link(Node(E, output, name), inputs=(name,)) for name in inputs[:edges]),
+        *(link(Node(EH, output, other), nodes=(Node(MEDIAN, other),)) for other in others),
+        aggregate(Node(AH, output)),
+        *([aggregate(Node(CH, output), nodes=aggregates)] if second_hop else []),
     ]

@@ -16,7 +16,7 @@ from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import delete_folder, update_file
 from eo_fill.core.months import describe_months
 from eo_fill.operations import releasing, stages
-from eo_fill.operations.definitions import changed_keys, changed_layers
+from eo_fill.operations.definitions import changed_keys, changed_layers, is_of_model
 from eo_fill.operations.items import clear_journal
 from eo_fill.operations.job import Job
 from eo_fill.operations.publication import Standing, find_standing, record_standing
@@ -109,7 +109,7 @@ def _start(
             "be kept. Restore that folder, or leave out --keep-model, --layer and --months."
         )
     edits = changed_keys(frozen_settings(project, base), project) if base else []
-    data_edits = [key for key in edits if not key.startswith("model.")]
+    data_edits = [key for key in edits if not is_of_model(key)]
     archive = Archive(project.folder / (base or standing.current).archive)
     _check_request(project, request, archive, edits, data_edits)
     job.check_cluster()

@@ -1,6 +1,7 @@
 """A caller's Dataset as a cube, read by the rules that its NetCDF file would be read by."""
 
 import hashlib
+import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +12,9 @@ import xarray as xr
 from eo_fill.config.layers import SourceConfig, name_fault
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.grid import Grid
-from eo_fill.core.months import Month
+from eo_fill.core.months import ALWAYS, Month
 from eo_fill.sources.decode import to_physical
-from eo_fill.sources.formats.netcdf import Series, maps_in
+from eo_fill.sources.formats.netcdf import Series, maps_in, series_variables
 from eo_fill.sources.formats.raw import ReadRequest
 
 _LIMITS = ("valid_range", "valid_min", "valid_max")
@@ -44,21 +45,42 @@ class DatasetLayer:
 class DatasetCube:
     def __init__(self, dataset: xr.Dataset, names: list[str], folder: Path) -> None:
         self.layers: dict[str, DatasetLayer] = {}
-        for number, name in enumerate(names):
-            # A layer's name also names folders.
-            is_taken = name.lower() in map(str.lower, self.layers)
-            key = f"_{number}" if name_fault(name) or is_taken else name
-            try:
-                self.layers[key] = _read(dataset, name, folder / f"{number}.npy")
-            except EoFillError as error:
-                cause, names_a_key, _ = str(error).partition(" Set `")
-                remedy = " Mask such values with .where(), or declare a valid_range attribute."
-                raise EoFillError(f"{name}: {cause}{remedy if names_a_key else ''}") from None
+        self.helpers: list[str] = []
+        """Those that lack a time or a grid."""
+        self._folder = folder
+        for name in names:
+            self._add(dataset, name)
         first, *others = self.layers.values()
         self.grid: Grid = first.series.grid
         for other in others:
             if other.series.grid != self.grid:
                 raise EoFillError(f"{other.name} is on another grid than {first.name}. Regrid it.")
+
+    def _add(self, dataset: xr.Dataset, name: str, start: Month | None = None) -> str:
+        # A layer's name also names folders.
+        number, is_taken = len(self.layers), name.lower() in map(str.lower, self.layers)
+        key = f"_{number}" if name_fault(name) or is_taken else name
+        try:
+            self.layers[key] = _read(dataset, name, self._folder / f"{number}.npy", start)
+        except EoFillError as error:
+            cause, names_a_key, _ = str(error).partition(" Set `")
+            remedy = " Mask such values with .where(), or declare a valid_range attribute."
+            raise EoFillError(f"{name}: {cause}{remedy if names_a_key else ''}") from None
+        return key
+
+    def add_helpers(self, dataset: xr.Dataset) -> None:
+        """Nobody asked for these, so one that cannot be used is only left out."""
+        dims = next(iter(self.layers.values())).series.map_dims
+        statics = [str(name) for name, data in dataset.items() if set(data.dims) == set(dims)]
+        for name in (*statics, *series_variables(dataset)):
+            data = dataset.variables[name]
+            maps = data.astype(np.uint8) if data.dtype == bool else data
+            maps = maps.set_dims(data.sizes | {dim: dataset.sizes[dim] for dim in dims})
+            try:
+                start = ALWAYS if name in statics else None
+                self.helpers.append(self._add(dataset.assign({name: maps}), name, start))
+            except EoFillError as error:
+                warnings.warn(f"{error} It is left out.", stacklevel=3)
 
     def months(self, layer: str) -> list[Month]:
         return sorted(self.layers[layer].digests)
@@ -73,10 +95,10 @@ class DatasetCube:
         return self.layers[layer].digests.get(month)
 
 
-def _read(dataset: xr.Dataset, name: str, path: Path) -> DatasetLayer:
+def _read(dataset: xr.Dataset, name: str, path: Path, start: Month | None) -> DatasetLayer:
     data = dataset.variables[name].copy(deep=False)
     data.attrs = data.attrs | _decoded_attrs(data)
-    series, stored = maps_in(dataset.assign({name: data}), name)
+    series, stored = maps_in(dataset.assign({name: data}), name, start)
     digests, counts = {}, []
     ever_seen = np.zeros(series.grid.shape, bool)
     with path.open("wb") as file:

@@ -34,8 +34,12 @@ def _definition(project: Project) -> dict[str, str]:
 
 def data_digest(project: Project) -> str:
     """Changes with any key that decides what an ingest stores."""
-    definition = _definition(project).items()
-    return digest_of({key: text for key, text in definition if not key.startswith("model.")})
+    return digest_of({k: v for k, v in _definition(project).items() if not is_of_model(k)})
+
+
+def is_of_model(key: str) -> bool:
+    """Whether a key leaves the archive as it is."""
+    return key.startswith("model.") or key.split(".")[2:] == ["predictors"]
 
 
 def changed_keys(old: Project, new: Project) -> list[str]:
@@ -50,7 +54,9 @@ def changed_layers(old: Project, new: Project, ignoring: tuple[str, ...] = ()) -
     keys = [key.split(".") for key in changed_keys(old, new)]
     if any(table == "grid" for table, *_ in keys):
         return old.layers.keys() & new.layers.keys()
-    return {key[1] for key in keys if len(key) == 3 and key[2] not in ("role", *ignoring)}
+    return {
+        key[1] for key in keys if len(key) == 3 and key[2] not in ("role", "predictors", *ignoring)
+    }
 
 
 def copy_of_settings(project: Project) -> str:
@@ -96,7 +102,9 @@ def defined_by(copy: Project, project: Project) -> Project:
     for name, layer in copy.layers.items():
         live = project.layers.get(name)
         if live and name not in changed:
-            layers[name] = live.model_copy(update={"role": layer.role})
+            layers[name] = live.model_copy(
+                update={"role": layer.role, "predictors": layer.predictors}
+            )
         else:
             chain = live.chain if live else ()
             later = tuple(with_credentials(source, chain) for source in layer.then)

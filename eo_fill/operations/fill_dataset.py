@@ -3,7 +3,7 @@
 import math
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -17,14 +17,14 @@ from eo_fill.config.presets import Settings
 from eo_fill.config.tables import ModelConfig
 from eo_fill.core.display import show_progress
 from eo_fill.core.errors import EoFillError
-from eo_fill.core.months import Month, ordinal, span
+from eo_fill.core.months import ALWAYS, Month, ordinal, span
 from eo_fill.core.progress import Progress, no_progress
 from eo_fill.model.fill.filled_month import Flag
 from eo_fill.model.manifest import LayerModel, Manifest, Roles
 from eo_fill.operations.dataset_cube import DatasetCube, DatasetLayer
 from eo_fill.product.spec import cf
 from eo_fill.sources.formats.netcdf import layer_variables
-from eo_fill.training.splits import FEWEST_LABELLED
+from eo_fill.training.splits import FEWEST_LABELLED, FEWEST_SHARED
 
 MOST_MONTHS_A_TASK = 36
 _PACKING_ATTRS = {"scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"}
@@ -34,6 +34,7 @@ def fill(
     dataset: xr.Dataset | xr.DataArray,
     outputs: Sequence[str] | str | None = None,
     *,
+    predictors: Mapping[str, Sequence[str]] | None = None,
     workers: int | None = None,
     progress: bool = True,
     **model: Any,
@@ -46,9 +47,13 @@ def fill(
     Args:
         dataset: Monthly maps on one latitude-longitude grid, in memory or lazy, with NaN for
             gaps. Coordinates may have any usual names, order and calendar, and months may be
-            absent from the time axis. A cell that never has a value stays empty.
-        outputs: The variables to fill. Each needs 24 observed months. The other variables are the
-            inputs that help to fill them. By default, every variable with gaps is an output.
+            absent from the time axis. A cell that never has a value stays empty, and so does
+            one that never has a value in that season. Maps without a time, such as elevation,
+            and series without a grid, such as a climate index, help to fill the others.
+        outputs: The variables to fill. Each needs 24 observed months, and is filled with the help
+            of all the others. By default, every variable with gaps.
+        predictors: For an output that may use only some of the others, their names. With none,
+            as in `{"lai": []}`, its fill is independent of them.
         workers: How many cores to use. By default, all.
         progress: Whether to show progress, in a terminal or a notebook.
         **model: Keys of the project file's [model] table, such as `seed=1`.
@@ -73,16 +78,19 @@ def fill(
         folder = Path(stack.enter_context(scratch))
         report = stack.enter_context(show_progress()) if progress else no_progress
         cube = DatasetCube(dataset, _layer_names(dataset, wanted or []), folder)
-        roles, executor = _roles(cube, wanted), local_executor(workers)
+        cube.add_helpers(dataset)
+        roles, executor = _roles(cube, wanted, predictors or {}), local_executor(workers)
         executor.check_libraries()
         from eo_fill.training.train import train_model
 
         trained = train_model(cube, roles, settings, folder, executor, report)
         fields = _fill(trained, cube, roles.outputs, executor, report)
         manifest, variables = Manifest.load(trained), dict[str, xr.Variable]()
+        for note in manifest.notes:
+            warnings.warn(note, stacklevel=2)
         for key in roles.outputs:
-            predictors = [cube.layers[own].name for own in manifest.layers[key].predictors]
-            variables |= _described(cube.layers[key], fields[key], manifest.layers[key], predictors)
+            used = [cube.layers[own].name for own in manifest.layers[key].predictors]
+            variables |= _described(cube.layers[key], fields[key], manifest.layers[key], used)
     bounds = [(axis.encoding | axis.attrs).get("bounds") for axis in dataset.coords.values()]
     variables |= {name: dataset.variables[name] for name in bounds if name in dataset.data_vars}
     return xr.Dataset(variables, dataset.coords, dataset.attrs)
@@ -125,8 +133,10 @@ def _layer_names(dataset: xr.Dataset, outputs: list[str]) -> list[str]:
     return usable
 
 
-def _roles(cube: DatasetCube, wanted: list[str] | None) -> Roles:
-    layers = cube.layers
+def _roles(
+    cube: DatasetCube, wanted: list[str] | None, predictors: Mapping[str, Sequence[str]]
+) -> Roles:
+    layers = {key: layer for key, layer in cube.layers.items() if key not in cube.helpers}
     outputs = [k for k, v in layers.items() if (v.has_gaps if wanted is None else v.name in wanted)]
     if not outputs:
         months = [month for layer in layers.values() for month in layer.steps]
@@ -139,10 +149,29 @@ def _roles(cube: DatasetCube, wanted: list[str] | None) -> Roles:
                 f"{layer.name} has {len(layer.digests)} observed months, and filling it needs "
                 f"{FEWEST_LABELLED}. Give a longer record, or name other `outputs`."
             )
+    keys = {layer.name: key for key, layer in cube.layers.items()}
+    named = {name: [own] if isinstance(own, str) else own for name, own in predictors.items()}
+    for name, own in named.items():
+        if keys.get(name) not in outputs or name in own or not keys.keys() >= set(own):
+            raise EoFillError(
+                f"`predictors` cannot give {name!r} the layers {list(own)}. Name an output, and "
+                f"for it others from: {', '.join(keys)}."
+            )
+    labelled = {month for key in outputs for month in layers[key].digests}
+    statics = [key for key in cube.helpers if ALWAYS in cube.layers[key].digests]
+    series = [
+        key
+        for key in cube.helpers
+        if len(labelled & cube.layers[key].digests.keys()) >= FEWEST_SHARED
+    ]
     return Roles(
-        inputs=sorted(layers.keys() - outputs),
+        inputs=sorted([*layers.keys() - outputs, *series]),
         outputs=sorted(outputs),
         valid_ranges={key: layers[key].valid_range for key in sorted(layers)},
+        statics=sorted(statics),
+        predictors={
+            keys[name]: sorted(keys[other] for other in own) for name, own in named.items()
+        },
     )
 
 
@@ -161,7 +190,7 @@ def _fill(
         filler = Filler(model, cube)
         for month in months:
             for key in (key for key in outputs if month in cube.layers[key].steps):
-                filled = filler.layer(key).fill(ordinal(month))
+                filled, _ = filler.layer(key).fill(ordinal(month))
                 for field, values in zip(fields[key], filled, strict=True):
                     field[cube.layers[key].steps[month]] = values
 
@@ -191,7 +220,10 @@ def _described(
     for field, own in cf.variable_attrs(layer.name, *naming).items():
         variables[field].attrs = {key: own[key] for key in own if key != "grid_mapping"}
         variables[field].encoding = {}
-    figures = model.validation.model_dump(exclude={"by_age", "months"}, exclude_none=True)
+    figures = model.validation.model_dump(
+        exclude={"by_age", "by_kind", "months"}, exclude_none=True
+    )
+    figures |= {f"relative_mse_in_{own.kind}": own.relative_mse for own in model.validation.by_kind}
     variables["values"].attrs = attrs | {
         "ancillary_variables": variables["values"].attrs["ancillary_variables"],
         "eo_fill_predictors": " ".join(predictors),

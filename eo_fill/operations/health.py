@@ -1,5 +1,6 @@
-"""Inputs that have stopped or drifted, which makes fills worse than validation found them."""
+"""Inputs that have stopped, drifted or broken, which makes fills worse than validation found."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from statistics import fmean
@@ -10,12 +11,13 @@ from eo_fill.archive import Archive
 from eo_fill.config.project import Project
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import digest_of, replacing
-from eo_fill.core.months import describe_months
+from eo_fill.core.months import Month, describe_months
 from eo_fill.model.manifest import MANIFEST_NAME, Manifest
 from eo_fill.operations.run_state import RunState
 from eo_fill.product.spec.records import Item
 
 RECENT_MONTHS = 12
+NOTABLE_SHARE = 0.01
 STEADY_MONTHS = 3
 """Fewer odd months than this are weather, unless they are twice as odd as the limit."""
 
@@ -25,7 +27,7 @@ def recent_drift(manifest: Manifest, items: Sequence[Item]) -> dict[str, list[fl
     later = [item for item in items if item.month > manifest.last_month][-RECENT_MONTHS:]
     return {
         name: [item.quality.input_drift[name] for item in later if name in item.quality.input_drift]
-        for name in manifest.roles.inputs
+        for name in manifest.roles.layers
     }
 
 
@@ -33,13 +35,36 @@ def input_warnings(
     project: Project, archive: Archive, items: Mapping[str, Sequence[Item]]
 ) -> list[str]:
     """`items` are each output's, in order."""
-    return [*_stopped(project, archive, items), *_drifted(project, items)]
+    return [*_stopped(project, archive, items), *_drifted(project, items), *_distrusted(items)]
+
+
+def _distrusted(items: Mapping[str, Sequence[Item]]) -> list[str]:
+    shares: dict[str, dict[Month, float]] = defaultdict(dict)
+    for item in (item for own in items.values() for item in own if item.quality.filled_share):
+        for name, share in item.quality.inputs_distrusted.items():
+            if share >= NOTABLE_SHARE:
+                shares[name][item.month] = share
+    return [
+        f"the input {name} is distrusted in {describe_months(months)}: up to "
+        f"{max(months.values()):.0%} of its map is far outside its range, constant or nearly "
+        "empty. Fills there are made without that, and have wider intervals. Check its source."
+        for name, months in sorted(shares.items())
+    ]
 
 
 def _stopped(project: Project, archive: Archive, items: Mapping[str, Sequence[Item]]) -> list[str]:
     published = sorted({item.month for own in items.values() for item in own})
     warnings = []
-    for name in project.inputs:
+    # An output that ends is no news, unless the model was counting on it.
+    counted_on = {
+        name
+        for own in filter(None, items.values())
+        for name in own[-1].quality.inputs_missing
+        if name in project.outputs
+        and own[-1].quality.filled_share
+        and _ended_since_training(project, archive, name, own[-1])
+    }
+    for name in (*project.inputs, *sorted(counted_on)):
         last, failed = max(archive.months(name), default=""), archive.failed(name, published)
         later = [month for month in published if month > last and month not in failed]
         if last and later:
@@ -49,6 +74,11 @@ def _stopped(project: Project, archive: Archive, items: Mapping[str, Sequence[It
                 "without it, so their error may be above the validation error."
             )
     return warnings
+
+
+def _ended_since_training(project: Project, archive: Archive, name: str, item: Item) -> bool:
+    folder, last = project.models_folder / item.quality.model, max(archive.months(name), default="")
+    return (folder / MANIFEST_NAME).exists() and last >= Manifest.load(folder).last_month
 
 
 def _drifted(project: Project, items: Mapping[str, Sequence[Item]]) -> list[str]:

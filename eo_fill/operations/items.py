@@ -78,7 +78,9 @@ def clear_journal(project: Project, version_name: str) -> None:
 def covered_months(project: Project, archive: Archive, published: Items) -> list[Month]:
     """From the first to the last month that any layer has, failed to get, or has published."""
     observed = archive.span(list(project.layers))
-    failed = [month for layer in project.layers for month in archive.failed(layer)]
+    failed = [
+        month for layer in (*project.inputs, *project.outputs) for month in archive.failed(layer)
+    ]
     standing = [
         month
         for layer in project.outputs
@@ -106,13 +108,16 @@ def plan_items(
         for month in months:
             previous = published.get(layer, {}).get(month)
             # Filling now would publish an outage as a gap, or as a month with fewer inputs.
-            if any(month in failed[needed] for needed in (layer, *project.inputs)):
+            assignment = version.assignment(layer, month)
+            needed = [layer, *project.inputs]
+            if archive.digest(layer, month) is None:
+                needed += manifests[assignment.model].reads(layer)
+            if any(month in failed.get(name, ()) for name in needed):
                 if previous:
                     items[month] = previous
                 else:
                     pending.append(month)
                 continue
-            assignment = version.assignment(layer, month)
             spec, origin = specs[assignment.model], archive.origin(layer, month)
             fill = fill_key(manifests[assignment.model], archive, layer, month)
             bounds = _narrower_bounds(archive.info(layer), manifests[assignment.model], layer)

@@ -1,9 +1,9 @@
 """When a monthly run trains a new model, and whether that model may replace the old one.
 
 Once the outputs have been observed in enough months that their model never saw, the model is
-reviewed. If it is too old, its inputs have drifted or its error has grown, a challenger is trained
-without the latest of those months. It takes over each layer that it predicts at least as well on
-them, in a new version.
+reviewed. If it is too old, its inputs have drifted, its error has grown or it lacks cells that are
+now observed, a challenger is trained without the latest of those months. It takes over each layer
+that it predicts at least as well on them, in a new version.
 """
 
 from dataclasses import dataclass, replace
@@ -16,7 +16,9 @@ from eo_fill.archive import Archive
 from eo_fill.config.tables import RetrainConfig
 from eo_fill.core.cube import LayerCube, MaskedCube
 from eo_fill.core.months import Month, describe_months, ordinal
+from eo_fill.core.progress import count
 from eo_fill.model.manifest import Manifest
+from eo_fill.model.topology import OUTPUT, Node
 from eo_fill.operations import releasing, stages
 from eo_fill.operations.health import RECENT_MONTHS, STEADY_MONTHS, recent_drift
 from eo_fill.operations.job import Job
@@ -26,6 +28,9 @@ from eo_fill.product.read.releases import current_release
 from eo_fill.product.spec.records import Item
 
 MIN_TRIAL_MONTHS = 3
+NEW_CELLS_SHARE = 0.001
+ERROR_FOR_NEW_CELLS = 1.25
+"""A model that fills more cells takes over even if its error elsewhere is this much greater."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,11 @@ def review(job: Job, state: RunState) -> None:
         notes.append(f"The model's review waits for the campaign for version {campaigns[0]}.")
         return
     version = state.version.model_copy(update={"reviewed": sorted(reviewed | unseen)})
+    reasons += [
+        f"{old.layer} is now observed in {count(cells, 'cell')} that the model does not fill"
+        for old in incumbents
+        if (cells := _new_cells(archive, old))
+    ]
     if reasons := reasons or _grown_errors(job, archive, incumbents, policy):
         notes.append(f"Retraining, because {reasons[0]}.")
         _hold_trial(job, replace(state, version=version), archive, incumbents, trial_months(unseen))
@@ -105,6 +115,16 @@ def retraining_reasons(manifest: Manifest, items: list[Item], policy: RetrainCon
         if len(drifts) >= STEADY_MONTHS and (drift := np.mean(drifts)) > policy.max_drift:
             reasons.append(f"{layer} has drifted to {drift:.2f} times its usual anomaly")
     return reasons
+
+
+def _new_cells(archive: Archive, old: Incumbent) -> int:
+    """How many it would leave empty that have been observed again and again, if that is many."""
+    known = np.isfinite(old.manifest.artifact(old.folder, Node(OUTPUT, old.layer))["mean"][0])
+    seen = np.zeros(known.shape, int)
+    for month in old.unseen[-2 * RECENT_MONTHS :]:
+        seen += np.isfinite(archive.read(old.layer, month))
+    cells = int(((seen >= MIN_TRIAL_MONTHS) & ~known).sum())
+    return cells if cells > NEW_CELLS_SHARE * known.sum() else 0
 
 
 def _grown_errors(
@@ -142,9 +162,9 @@ def _hold_trial(
         for old in incumbents
         if len(tested := sorted(set(old.unseen) & set(months))) >= MIN_TRIAL_MONTHS
     ]
-    won = []
+    won, growing = [], {old.layer for old in incumbents if _new_cells(archive, old)}
     for layer, (old_error, new_error) in _errors(job, "Compare the models", calls):
-        if new_error <= old_error:
+        if new_error <= old_error * (ERROR_FOR_NEW_CELLS if layer in growing else 1):
             won.append(layer)
         verdict = "the new one takes over" if layer in won else "the old one stays"
         job.summary.notes.append(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from eo_fill.config.project import Project
 from eo_fill.core.errors import EoFillError
-from eo_fill.operations.definitions import changed_keys
+from eo_fill.operations.definitions import changed_keys, is_of_model
 from eo_fill.operations.publication import Standing
 from eo_fill.operations.versions import (
     SETTINGS_NAME,
@@ -43,13 +43,13 @@ class ChangedSettingsError(EoFillError):
         self.version, self.keys = version, keys
 
 
-def find_run_state(project: Project, standing: Standing, ignoring: str | None = None) -> RunState:
+def find_run_state(project: Project, standing: Standing, any_model: bool = False) -> RunState:
     """Raises if the project file no longer describes the published product."""
     versions = load_versions(project)
 
     def edits(version: Version, defined: Project) -> list[str]:
         keys = changed_keys(frozen_settings(project, version), defined)
-        return [key for key in keys if not (ignoring and key.startswith(ignoring))]
+        return [key for key in keys if not (any_model and is_of_model(key))]
 
     def has_models(version: Version) -> bool:
         return all((project.models_folder / model).is_dir() for model in version.models)

@@ -19,17 +19,17 @@ from eo_fill.operations.versions import FIRST_VERSION, Assignment, Version, free
 from eo_fill.product.spec.records import Release
 
 
-def begin(job: Job, ignoring: str | None = None) -> RunState:
+def begin(job: Job, any_model: bool = False) -> RunState:
     """Find the version to continue. If that raises, nothing has been written.
 
-    Work that only needs the archive can pass "model." as `ignoring`, to let those keys differ.
+    Work that only needs the archive can pass `any_model`, to let the model's keys differ.
     """
     standing = find_standing(job.project, job.store)
     try:
-        state = find_run_state(job.project, standing, ignoring)
+        state = find_run_state(job.project, standing, any_model)
     except ChangedSettingsError as change:
         _accept_moved_sources(job, change)
-        return begin(job, ignoring)
+        return begin(job, any_model)
     record_standing(job.project, job.store, standing)
     if state.note:
         job.summary.notes.append(state.note)
@@ -98,7 +98,14 @@ def roles_of(project: Project, archive: Archive) -> Roles:
         )
     infos = {layer: archive.info(layer) for layer in sorted(project.layers)}
     ranges = {layer: (info.valid_min, info.valid_max) for layer, info in infos.items()}
-    return Roles(inputs=project.inputs, outputs=project.outputs, valid_ranges=ranges)
+    named = {name: project.layers[name].predictors for name in project.outputs}
+    return Roles(
+        inputs=project.inputs,
+        outputs=project.outputs,
+        valid_ranges=ranges,
+        statics=project.statics,
+        predictors={name: sorted(own) for name, own in named.items() if own is not None},
+    )
 
 
 def train(job: Job, project: Project, cube: LayerCube, roles: Roles) -> str:
@@ -112,6 +119,7 @@ def train(job: Job, project: Project, cube: LayerCube, roles: Roles) -> str:
     if not folder.is_dir():
         job.phase("Train", partial(_train, job, project, cube, roles))
         job.summary.trained = str(folder)
+        job.summary.notes += Manifest.load(folder).notes
     return folder.name
 
 

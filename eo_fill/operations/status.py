@@ -83,7 +83,7 @@ def project_status(project: Project) -> Status:
 def _layer_status(
     project: Project, name: str, archive: Archive, months: list[Month], index: Index | None
 ) -> LayerStatus:
-    held = archive.inventory(name, months)
+    held = archive.inventory(name, [] if name in project.statics else months)
     published, problems = {item.month for item in index.items} if index else set(), held.problems
     if index and index.pending:
         problems = [*problems, f"Pending in the product: {describe_months(index.pending)}"]

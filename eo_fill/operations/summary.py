@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from eo_fill.core.months import Month, describe_months
+from eo_fill.core.months import ALWAYS, Month, describe_months
 from eo_fill.core.progress import count
 
 if TYPE_CHECKING:
@@ -50,10 +50,7 @@ class Summary:
     """What the run carried on past, and must still fail for."""
 
     def lines(self) -> list[str]:
-        lines = [
-            f"Ingested {layer}: {count(len(months), 'month')} ({describe_months(months)})"
-            for layer, months in self.ingested.items()
-        ]
+        lines = [_describe_ingest(layer, months) for layer, months in self.ingested.items()]
         if self.trained:
             lines.append(f"Trained the model in {self.trained}")
         lines += [_describe_layer(layer, outcome) for layer, outcome in self.layers.items()]
@@ -77,6 +74,11 @@ def describe_share(share: float) -> str:
 
 def describe_release(release: "Release") -> str:
     return f"{release.id} (version {release.current.version})"
+
+
+def _describe_ingest(layer: str, months: list[Month]) -> str:
+    amount = count(len(months), "map" if ALWAYS in months else "month")
+    return f"Ingested {layer}: {amount} ({describe_months(months)})"
 
 
 def _describe_layer(layer: str, outcome: LayerOutcome) -> str:

@@ -12,7 +12,7 @@ from eo_fill.config.layers import SourceConfig
 from eo_fill.core import units
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.grid import Grid
-from eo_fill.core.months import Month
+from eo_fill.core.months import ALWAYS, Month
 from eo_fill.sources.file_formats import FORMATS, format_of
 from eo_fill.sources.formats.raw import NEO_NODATA, Declared, RawMap, ReadRequest
 from eo_fill.sources.names import neo_name
@@ -83,7 +83,7 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def _reader_for(path: Path, name: str) -> Reader:
-    if kind := "zarr" if path.is_dir() else format_of(name):
+    if kind := "zarr" if path.is_dir() else format_of(name, in_folder=False):
         return resolve_name(FORMATS[kind].reader)
     known = ", ".join(own.endings[0] for own in FORMATS.values())
     raise EoFillError(f"its name has no known ending. Give it one of {known}.")
@@ -193,10 +193,14 @@ def _unpacked(raw: RawMap, config: SourceConfig, request: ReadRequest) -> np.nda
         _mask_outside(numbers, declared.valid_range, trusted)
     # NEO's forms all declare a mark, so its files may still hide another.
     declares = not request.neo and any(not np.isnan(mark) for mark in declared.nodata)
-    fill = undeclared_fill(numbers, *_extremes(numbers), declares or bool(config.gibs))
+    judged = numbers
+    if declared.series is not None:
+        _mask_marks(judged := declared.series.astype(float), marks)
+    fill = undeclared_fill(judged, *_extremes(judged), declares or bool(config.gibs))
     if fill is not None and not (trusted and trusted[0] <= fill * scale + offset <= trusted[1]):
+        place = raw.month if judged is numbers and raw.month != ALWAYS else "it"
         raise EoFillError(
-            f"{fill:g} in {raw.month} looks like a mark for no data, but is not declared as one. "
+            f"{fill:g} in {place} looks like a mark for no data, but is not declared as one. "
             f"Set `nodata = {np.float32(fill)!s}`, or if it is real, a `valid_range` that holds it."
         )
     if scale != 1 or offset != 0:

@@ -6,6 +6,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from eo_fill.config.layers import LayerConfig, SourceConfig
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import members
+from eo_fill.core.months import ALWAYS
 from eo_fill.sources.formats.raw import ReadRequest
 from eo_fill.sources.names import name_dates
 from eo_fill.sources.protocol import ListedFile, Session, Source, public
@@ -49,7 +51,7 @@ class LayerSource:
         self.config = layer.chain[position]
         self.label = public(self.config.source)
         self.is_remote = "://" in self.config.source
-        self._session = session
+        self.is_static, self._session = layer.role == "static", session
         self._source = _source(self.config, session)
         self._kept: dict[ListedFile, tuple[Path, Path]] = {}
 
@@ -57,6 +59,7 @@ class LayerSource:
     def settings(self) -> dict[str, Any]:
         """The keys that decide which values a file gives, where they are not at their defaults."""
         keys = self.config.model_dump(mode="json", include=_DECODING_KEYS, exclude_defaults=True)
+        keys |= {"start": ALWAYS} if self.is_static else {}
         return keys | ({"neo": neo_layers.canonical(keys["neo"])} if "neo" in keys else {})
 
     def select(self) -> Selection:
@@ -69,7 +72,15 @@ class LayerSource:
             return Selection(
                 [SourceFile(file, month=name_dates(file.name)[0].month) for file in files]
             )
-        return select(files, config)
+        selection = select(files, config)
+        if self.is_static and len(selection.offers) > 1:
+            raise EoFillError(
+                f"a static layer is one file, but it has {len(selection.offers)}. "
+                "Point `source` at one of them, or join them first."
+            )
+        if self.is_static:
+            return Selection([replace(offer, month=None) for offer in selection.offers])
+        return selection
 
     @contextmanager
     def fetched(self, offer: SourceFile, keep: bool = False) -> Iterator[Path]:
@@ -91,8 +102,8 @@ class LayerSource:
     def maps(self, offer: SourceFile, path: Path) -> Generator["Map", None, None]:
         from eo_fill.sources.decode import decode
 
-        config = self.config
-        request = ReadRequest(offer.file.name, self.name, config.variable, config.start, offer.neo)
+        config, start = self.config, ALWAYS if self.is_static else self.config.start
+        request = ReadRequest(offer.file.name, self.name, config.variable, start, offer.neo)
         return decode(path, request, config, self._source.reader())
 
 

@@ -13,12 +13,18 @@ from eo_fill.training.plan import sample_size
 def bytes_needed(cube: LayerCube, roles: Roles, settings: Settings) -> int:
     """Counts the half-precision maps that exist when there are most."""
     setup = Setup.of(cube, roles, settings.method)
-    inputs = sum(3 * len(cube.months(name)) + 26 for name in setup.inputs)
-    regressions = 2 if setup.inputs and setup.method.linear_path else 1
+    predictors = roles.layers if settings.selection else roles.inputs
+    inputs = sum(3 * len(cube.months(name)) + 52 for name in predictors)
+    regressions = 2 if len(roles.layers) > 1 and setup.method.linear_path else 1
+    rounds = settings.refit + (
+        settings.folds.counts[setup.size * len(setup.months) <= settings.folds.small_cells]
+        if settings.folds
+        else 1
+    )
     cached = min(sample_size(setup, settings), len(setup.months))
     terms = setup.method.regression.most_terms
-    a_round = (2 + 2 * regressions) * len(setup.months) + 3 * cached + 2 * terms
-    return 2 * setup.size * (inputs + len(setup.outputs) * (1 + settings.refit) * a_round)
+    a_round = (2 + 3 * regressions) * len(setup.months) + cached + terms
+    return 2 * setup.size * (inputs + len(setup.outputs) * rounds * a_round)
 
 
 def describe_need(needed: float, folder: Path) -> str:

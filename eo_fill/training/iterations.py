@@ -39,7 +39,7 @@ class Iteration:
 
 def iterate(plan: TrainingPlan, ensemble: EnsembleKind | None = None) -> Iterator[Iteration]:
     """Each iteration in turn. The whole hypergraph is retrained only when a later one needs it."""
-    settings, held_out = plan.settings, plan.split.held_out
+    settings, held_out = plan.settings, plan.trial
     baselines = plan.baselines(held_out)
 
     def errors_of(scores: list[Artifact], label: str) -> dict[Node, float]:

@@ -19,7 +19,8 @@ from eo_fill.model.networks import devices
 from eo_fill.model.networks.learner import Learner, masked_loss
 from eo_fill.model.networks.links import LinkDescription
 from eo_fill.model.networks.unet import UNet
-from eo_fill.model.topology import EH, REGRESSION, E, Kind, Link
+from eo_fill.model.regression.per_cell import labels_less_drift
+from eo_fill.model.topology import EH, REGRESSION, E, Kind, Link, Node
 
 Batch = tuple[Tensor, Tensor, Tensor]
 """What a link sees, what it should add to its linear path, and the cells' weights."""
@@ -102,7 +103,7 @@ class Examples:
         return self.example(patch, labels, present)
 
     def _labels(self, target: str, patch: Patch) -> Tensor:
-        observed = patch.read(self.graph.output(target).labels)
+        observed = labels_less_drift(self.graph, Node(self.link.skip, target), patch)
         if self.link.skip == REGRESSION and self.schedule.damping_months:
             linear = self.graph.linear_path(self.link, target, patch)
             observed = torch.lerp(linear, observed, self.damping)

@@ -4,8 +4,6 @@ from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 
 from eo_fill.config.presets import EnsembleKind, Network, Settings
-from eo_fill.core.cube import LayerCube
-from eo_fill.core.files import digest_of
 from eo_fill.core.months import Month, ordinal
 from eo_fill.model.artifacts import Artifact, Artifacts
 from eo_fill.model.data.patches import Setup
@@ -22,6 +20,8 @@ from eo_fill.model.topology import (
     OUTPUT,
     REGRESSION,
     SEASONAL,
+    STATIC,
+    SURVEY,
     TEACHER,
     E,
     Kind,
@@ -30,9 +30,9 @@ from eo_fill.model.topology import (
     links_into,
 )
 from eo_fill.training import steps
+from eo_fill.training.holdout import WHOLE, Fold
 from eo_fill.training.link_training import train_link
-from eo_fill.training.splits import Split
-from eo_fill.training.step_cache import KeyedCube, Step, StepCache
+from eo_fill.training.preparation import Preparation
 
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
@@ -50,64 +50,57 @@ def sample_size(setup: Setup, settings: Settings) -> int:
 class TrainingPlan:
     """Each method submits steps and returns their artifacts, which exist after a `wait`."""
 
-    step_cache: StepCache
-    cube: LayerCube
+    prepared: Preparation
     settings: Settings
-    split: Split
     unseen: Set[Month] = frozenset()
     """Months that get no pseudolabels."""
 
     def __post_init__(self) -> None:
-        self.setup, self.method = self.step_cache.setup, self.settings.method
-        self.inputs, self.outputs = self.setup.inputs, self.setup.outputs
-        self.submit, self.wait = self.step_cache.submit, self.step_cache.wait
-        self.links = {name: links_into(name, self.inputs, self.outputs) for name in self.outputs}
+        prepared, settings = self.prepared, self.settings
+        self.setup, self.method, self.seed = prepared.setup, settings.method, prepared.seed
+        self.submit, self.wait = prepared.step_cache.submit, prepared.step_cache.wait
+        self.trial = prepared.folds[0]
+        """The fold that networks are tried on. The others have only the regressions."""
+        second_hop = self.setup.outputs if settings.second_hop else ()
+        self.links = {
+            name: links_into(name, sets[0], prepared.statics[name], settings.edges, second_hop)
+            for name, sets in prepared.predictors.items()
+            if sets
+        }
+        self.outputs = list(self.links)
+        """Those that have links."""
         shares = self.method.teacher.prior_shares
         self.other_kinds = [kind for kind in PREDICTORS if kind in shares.keys() - LINK_KINDS]
         """The teacher's candidates that are no links."""
 
-    def seed(self, *purpose: object) -> int:
-        return int(digest_of(self.settings.seed, *purpose)[:7], 16)
+    def tuning_labels(self, artifacts: Artifacts, layer: str) -> Artifact:
+        return self.prepared.labels(artifacts, layer, self.trial, self.trial[layer].tuning)
 
-    def _read(self, step: Step, needs: Artifacts, layer: str, months: Iterable[Month]) -> Artifact:
-        ordered = sorted(months)
-        cube = KeyedCube(self.cube, [self.cube.digest(layer, month) for month in ordered])
-        return self.submit(step, needs, cube=cube, layer=layer, months=list(map(ordinal, ordered)))
+    def regressions(self, layer: str) -> dict[Node, tuple[str, ...]]:
+        """One for each set of predictors. Links build on the first."""
+        sets = self.prepared.predictors[layer] if self.method.linear_path else []
+        return {Node(REGRESSION, layer, f"{n + 1}" if n else ""): own for n, own in enumerate(sets)}
 
-    def labels(self, artifacts: Artifacts, layer: str, months: Collection[Month]) -> Artifact:
-        """Those of the layer's observations, for scoring or fitting on."""
-        own, output = set(self.cube.months(layer)), Node(OUTPUT, layer)
-        # A short record beside others may have no room for tuning months of its own.
-        chosen = own.intersection(months) or own & self.split.check
-        return self._read(steps.cache_labels, {output: artifacts[output]}, layer, chosen)
-
-    def climatologies(self, held_out: Collection[Month]) -> Artifacts:
-        """Every layer's; the outputs' from all but the held-out months."""
-        months = {Node(INPUT, name): set(self.cube.months(name)) for name in self.inputs}
-        months |= {
-            Node(OUTPUT, name): {*self.cube.months(name)} - {*held_out} for name in self.outputs
-        }
-        return {
-            node: self._read(steps.prepare_layer, {}, node.layer, months[node]) for node in months
-        }
-
-    def baselines(self, held_out: Collection[Month]) -> Artifacts:
-        """Those climatologies, and the regressions that links build on."""
-        artifacts = self.climatologies(held_out)
-        inputs = {node: artifact for node, artifact in artifacts.items() if node.kind == INPUT}
-        for name in self.outputs:
+    def baselines(self, fold: Fold) -> Artifacts:
+        """The layers as they are scaled, and the regressions, from all that the fold leaves."""
+        artifacts = self.prepared.layers | self.prepared.outputs(fold)
+        for name in self.setup.outputs:
             own = {Node(OUTPUT, name): artifacts[Node(OUTPUT, name)]}
-            own |= self._regress(Node(SEASONAL, name), own)
+            own |= self._regress(Node(SEASONAL, name), (), own)
             artifacts |= own
-            if self.inputs and self.method.linear_path:
-                artifacts |= self._regress(Node(REGRESSION, name), own | inputs)
+            for node, inputs in self.regressions(name).items():
+                artifacts |= self._regress(node, inputs, own | self.prepared.needs_of(inputs))
         return artifacts
 
-    def _regress(self, node: Node, needs: Artifacts) -> Artifacts:
-        return {node: self.submit(fit_regression, needs, node=node, seed=self.seed(str(node)))}
+    def _regress(self, node: Node, inputs: tuple[str, ...], needs: Artifacts) -> Artifacts:
+        seed = self.seed(str(node))
+        return {
+            node: self.submit(fit_regression, needs, layer=node.layer, inputs=inputs, seed=seed)
+        }
 
     def needs_of(self, link: Link, artifacts: Artifacts) -> Artifacts:
-        nodes = [Node(INPUT, name) for name in link.inputs]
+        nodes = [Node(kind, name) for name in link.inputs for kind in (SURVEY, INPUT)]
+        nodes += [Node(STATIC, name) for name in link.statics]
         nodes += [Node(OUTPUT, node.layer) for node in link.nodes]
         nodes += [node.cache for node in link.nodes if node.cache in artifacts]
         nodes += [Node(OUTPUT, target) for target in link.targets]
@@ -131,7 +124,7 @@ class TrainingPlan:
             self.needs_of(link, artifacts),
             link=link,
             pseudolabels={k: v for k, v in (pseudolabels or {}).items() if k in link.targets},
-            tuning={name: self.labels(artifacts, name, self.split.tuning) for name in tuned},
+            tuning={name: self.tuning_labels(artifacts, name) for name in tuned},
             start=start if self.settings.warm_start else None,
             network=network or self.settings.network,
             schedule=self.settings.schedule,
@@ -143,13 +136,10 @@ class TrainingPlan:
         count = max(sample_size(self.setup, self.settings) - already, 0)
         return set(sorted(months, key=lambda month: month * GOLDEN_RATIO % 1)[:count])
 
-    def second_hop_months(self, held_out: Collection[Month]) -> list[int]:
+    def second_hop_months(self, fold: Fold) -> list[int]:
         """Those in which EH and CH links can train: as few as give each output its share."""
         months: set[int] = set()
-        labelled = [
-            {ordinal(month) for month in self.cube.months(name) if month not in held_out}
-            for name in self.outputs
-        ]
+        labelled = [set(map(ordinal, self.prepared.seen(fold).months(n))) for n in self.outputs]
         for own in [*sorted(labelled, key=len), set(self.setup.months)]:
             months |= self.sample_months(own - months, already=len(own & months))
         return sorted(months)
@@ -160,7 +150,7 @@ class TrainingPlan:
     def hypergraph(
         self,
         baselines: Artifacts,
-        held_out: Collection[Month],
+        fold: Fold,
         iteration: int,
         pseudolabels: ByLayer | None = None,
         earlier: Artifacts | None = None,
@@ -171,17 +161,17 @@ class TrainingPlan:
 
         def add(*hop: Kind) -> None:
             for link in (link for name in self.outputs for link in self.links_of(name, *hop)):
-                trained = earlier[link.name] if earlier else None
+                trained = (earlier or {}).get(link.name)
                 if trained is None or link.kind in kinds:
                     trained = self.train(link, artifacts, iteration, pseudolabels, trained)
                 artifacts[link.name] = trained
 
         add(E, AH)
-        months = self.second_hop_months(held_out)
+        months = self.second_hop_months(fold)
         for name in self.outputs:
             (aggregate,) = self.links_of(name, AH)
-            cached = {aggregate.name: [aggregate]}
-            if len(self.outputs) > 1 and EH in kinds:
+            cached = {aggregate.name: [aggregate]} if self.settings.second_hop else {}
+            if self.links_of(name, EH) and EH in kinds:
                 cached[Node(MEDIAN, name)] = self.links_of(name, E)
             for node, links in cached.items():
                 needs = self.dependencies_of_links(links, artifacts)
@@ -209,7 +199,12 @@ class TrainingPlan:
     def dependencies_of_layer(self, layer: str, artifacts: Artifacts) -> Artifacts:
         """What any of the layer's nodes needs."""
         own = {node: artifact for node, artifact in artifacts.items() if node.layer == layer}
-        return own | self.dependencies_of_links(self.links[layer], artifacts)
+        read = self.prepared.needs_of(
+            name for own in self.prepared.predictors[layer] for name in own
+        )
+        trained = (link for link in self.links.get(layer, []) if link.name in artifacts)
+        statics = {node: artifact for node, artifact in artifacts.items() if node.kind == STATIC}
+        return own | read | statics | self.dependencies_of_links(trained, artifacts)
 
     def candidates(self, layer: str, pool: Collection[Kind] | None = None) -> list[Node]:
         """The layer's nodes of the kinds in `pool`: by default, all that the preset has."""
@@ -220,16 +215,15 @@ class TrainingPlan:
     def teachers(
         self,
         artifacts: Artifacts,
-        months: Collection[Month] | None = None,
         kind: EnsembleKind | None = None,
         pool: Collection[Kind] | None = None,
     ) -> Artifacts:
-        """An ensemble for each output, fitted on `months`: by default, as the preset has it."""
+        """An ensemble for each output, of the preset's kind unless another is given."""
         teachers, others = {}, {k: v for k, v in artifacts.items() if k.kind != TEACHER}
         for name in self.outputs:
             labels = artifacts[Node(OUTPUT, name)]
             if self.settings.ensemble_on_held_out:
-                labels = self.labels(artifacts, name, months or self.split.tuning)
+                labels = self.tuning_labels(artifacts, name)
             teachers[Node(TEACHER, name)] = self.submit(
                 steps.fit_teacher,
                 self.dependencies_of_layer(name, others),
@@ -240,17 +234,16 @@ class TrainingPlan:
             )
         return teachers
 
-    def pseudolabels(
-        self, artifacts: Artifacts, held_out: Collection[Month], by: Kind = TEACHER
-    ) -> ByLayer:
-        """The teacher's maps for months that have an input and few or no labels."""
-        with_input = {month for name in self.inputs for month in self.cube.months(name)}
-        # Check months get none, so that they show how a link does on months that come later.
-        open_months = with_input - self.unseen - self.split.check.intersection(held_out)
-        labels = {}
+    def pseudolabels(self, artifacts: Artifacts, fold: Fold, by: Kind = TEACHER) -> ByLayer:
+        """The teacher's maps for months that have a predictor and few or no labels."""
+        labels, cube = {}, self.prepared.cube
         for name in self.outputs:
+            read = self.prepared.predictors[name][0]
+            open_months = {month for other in read for month in cube.months(other)} - self.unseen
+            # Check months get none, so that they show how a link does on months that come later.
+            check = [m for m in fold[name].check if fold[name].cuts[m] == WHOLE] if fold else []
             output = artifacts[Node(OUTPUT, name)].description(OutputDescription)
-            labelled = set(output.months).difference(output.sparse_months)
+            labelled = set(output.months).difference(output.sparse_months).union(check)
             if months := sorted(self.sample_months(set(map(ordinal, open_months)) - labelled)):
                 needs = self.dependencies_of_layer(name, artifacts) if by == TEACHER else artifacts
                 labels[name] = self.submit(
@@ -260,5 +253,6 @@ class TrainingPlan:
 
     def score(self, nodes: Sequence[Node], needs: Artifacts) -> Artifact:
         """On the check months."""
-        labels = self.labels(needs, nodes[0].layer, self.split.check)
+        layer = nodes[0].layer
+        labels = self.prepared.labels(needs, layer, self.trial, self.trial[layer].check)
         return self.submit(steps.score_nodes, needs, labels=labels, nodes=list(nodes))

@@ -25,6 +25,9 @@ class Trial:
     def usual(self, seasonal_weight: np.ndarray) -> np.ndarray:
         return blend(self.climatology, self.seasonal, seasonal_weight)
 
+    def fill(self, seasonal_weight: np.ndarray, link_weight: np.ndarray | float) -> np.ndarray:
+        return blend(self.usual(seasonal_weight), self.link, link_weight)
+
 
 class GainSums:
     """Per cell, the sums that regress what was needed on what a bolder prediction added."""
@@ -76,8 +79,12 @@ def link_weight(
     Only held-out months can show that there is skill at all. On a short record, tuning so many
     penalties gives even pure noise a large gain out of block.
     """
-    shown = held_out.significance >= settings.significance or held_out.gain >= settings.plain_gain
-    return shown * _regional_weight(output, cross_validated, held_out, settings)
+    evidence = max(
+        held_out.significance / settings.significance, held_out.gain / settings.plain_gain
+    )
+    return float(np.clip(3 * evidence - 2, 0, 1)) * _regional_weight(
+        output, cross_validated, held_out, settings
+    )
 
 
 def _regional_weight(

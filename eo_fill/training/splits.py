@@ -1,29 +1,16 @@
-"""One calendar of held-out months for all outputs, so that none leaks through another."""
+"""The paper's way to hold out: one calendar for all outputs, so that no second hop leaks one."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from eo_fill.config.presets import Settings
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.errors import EoFillError
-from eo_fill.core.months import Month, span
+from eo_fill.core.months import Month, ordinal, span
 from eo_fill.model.manifest import Roles
+from eo_fill.training.holdout import WHOLE, Fold, Holdout
 
 FEWEST_LABELLED = 24
 FEWEST_SHARED = 6
-
-
-@dataclass(frozen=True)
-class Split:
-    tuning: frozenset[Month]
-    """Short blocks on which ensembles are fitted, or epochs chosen."""
-    check: frozenset[Month]
-    """A long block at one end of each record, treated as a real gap: it chooses the published
-    link, calibrates the interval and gives the reported error."""
-
-    @property
-    def held_out(self) -> frozenset[Month]:
-        return self.tuning | self.check
 
 
 def check_trainable(cube: LayerCube, roles: Roles, settings: Settings) -> None:
@@ -53,10 +40,18 @@ def check_trainable(cube: LayerCube, roles: Roles, settings: Settings) -> None:
         raise EoFillError(
             'model.preset = "paper" needs at least one input layer. Add one, or use "standard".'
         )
+    if roles.predictors and settings.second_hop:
+        raise EoFillError(
+            'Under model.preset = "paper" every output reads every input, so it cannot keep to '
+            f'layers.{min(roles.predictors)}.predictors. Remove that key, or use "standard".'
+        )
 
 
-def plan_split(cube: LayerCube, roles: Roles, settings: Settings) -> Split:
-    """Hold out about three eighths of each record, less of a long one and never over half."""
+def plan_split(cube: LayerCube, roles: Roles, settings: Settings) -> Fold:
+    """Hold out about three eighths of each record, less of a long one and never over half.
+
+    The check months are a long block at one end, and the tuning months short blocks all over.
+    """
     labelled = {layer: cube.months(layer) for layer in roles.outputs}
     calendar = span(m for layer in roles.layers for m in cube.months(layer))
     shortest_first = sorted(labelled.values(), key=len)
@@ -80,7 +75,9 @@ def plan_split(cube: LayerCube, roles: Roles, settings: Settings) -> Split:
                 f"No month of layers.{layer} can be held out for validation without taking over "
                 "half of another output's record. Fill it in a project of its own."
             )
-    return Split(frozenset(tuning), frozenset(check))
+    cuts = dict.fromkeys(map(ordinal, sorted(tuning | check)), WHOLE)
+    tuned, checked = (tuple(map(ordinal, sorted(months))) for months in (tuning, check))
+    return dict.fromkeys(roles.outputs, Holdout(cuts, tuned, checked))
 
 
 def _blocks_from_the_ends(months: Sequence[Month], longest: int) -> Iterator[set[Month]]:

@@ -54,6 +54,8 @@ class StepCache:
                 return value.folder.name
             if isinstance(value, dict):
                 return {str(name): key(own) for name, own in value.items()}
+            if isinstance(value, list):
+                return list(map(key, value))
             return value.digests if isinstance(value, KeyedCube) else repr(value)
 
         name = f"{step.__name__}-{digest_of(self._context, key(needs), key(arguments))}"

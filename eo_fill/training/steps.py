@@ -13,7 +13,8 @@ from eo_fill.core.cube import LayerCube
 from eo_fill.model.artifacts import LABELS, PREDICTIONS, Artifact
 from eo_fill.model.data.arrays import to_half
 from eo_fill.model.data.patches import Patch
-from eo_fill.model.data.scaled_layers import observations, scale_input, scale_output
+from eo_fill.model.data.scaled_layers import observations, scale_input, scale_output, scale_static
+from eo_fill.model.data.survey import survey_layer
 from eo_fill.model.hypergraph import Hypergraph
 from eo_fill.model.networks.ensembles import TeacherDescription, fit_ensemble
 from eo_fill.model.topology import TEACHER, Node
@@ -25,11 +26,28 @@ class Scores:
     """Each node's area-weighted squared error over the climatology's."""
 
 
-def prepare_layer(
+def survey(
     out: Artifact, graph: Hypergraph, cube: LayerCube, layer: str, months: list[int]
 ) -> None:
-    scale = scale_input if layer in graph.setup.inputs else scale_output
-    scale(out, graph.setup, observations(cube, layer), months)
+    survey_layer(out, graph.setup, observations(cube, layer), months)
+
+
+def prepare_input(
+    out: Artifact, graph: Hypergraph, cube: LayerCube, layer: str, months: list[int]
+) -> None:
+    scale_input(out, graph.setup, observations(cube, layer), months, graph.survey(layer).fillable)
+
+
+def prepare_output(
+    out: Artifact, graph: Hypergraph, cube: LayerCube, layer: str, months: list[int]
+) -> None:
+    scale_output(out, graph.setup, observations(cube, layer), months)
+
+
+def prepare_static(
+    out: Artifact, graph: Hypergraph, cube: LayerCube, layer: str, months: list[int]
+) -> None:
+    scale_static(out, observations(cube, layer)(months[0]))
 
 
 def cache_labels(

@@ -1,17 +1,17 @@
-"""From a cube to a finished model: a trial without the held-out months, then a refit on all."""
+"""From a cube to a finished model: trials without what the folds withhold, then a refit on all."""
 
 import shutil
 from pathlib import Path
 
 from eo_fill.compute.executor import Executor
 from eo_fill.config.presets import Settings
-from eo_fill.core.cube import LayerCube, MaskedCube
+from eo_fill.core.cube import LayerCube
 from eo_fill.core.files import replacing
-from eo_fill.core.months import from_ordinal, ordinal
+from eo_fill.core.months import from_ordinal
 from eo_fill.core.progress import PhaseRunner, Progress, no_progress, run_directly
 from eo_fill.model.artifacts import CACHE_PREFIX, Artifact, Artifacts
 from eo_fill.model.data.patches import Setup
-from eo_fill.model.fill.formula import Calibration
+from eo_fill.model.fill.formula import CalibratedLink, Calibration
 from eo_fill.model.fill.layer_filler import ValidationDescription
 from eo_fill.model.keys import data_digests, model_id
 from eo_fill.model.manifest import MANIFEST_NAME, LayerModel, Manifest, PathWeight, Roles
@@ -21,18 +21,23 @@ from eo_fill.model.topology import (
     CALIBRATION,
     CH,
     CLIMATOLOGY,
+    EH,
     SEASONAL,
     STUDENT,
     TEACHER,
     VALIDATION,
+    E,
     Node,
 )
 from eo_fill.training.calibration import calibrate
+from eo_fill.training.holdout import Fold
 from eo_fill.training.iterations import Iteration, converge
 from eo_fill.training.plan import TrainingPlan
-from eo_fill.training.splits import check_trainable, plan_split
+from eo_fill.training.preparation import Preparation
+from eo_fill.training.splits import check_trainable
 from eo_fill.training.step_cache import KeyedCube, StepCache
 from eo_fill.training.validation import validate
+from eo_fill.training.weighing import weigh
 
 
 def train_model(
@@ -50,32 +55,35 @@ def train_model(
     work = models / ".work" / folder.name
     if not folder.exists():
         steps = StepCache(work, Setup.of(cube, roles, settings.method), executor, progress, phase)
-        split = plan_split(cube, roles, settings)
-        build_model(TrainingPlan(steps, cube, settings, split), roles, folder)
+        build_model(TrainingPlan(Preparation(steps, cube, roles, settings), settings), folder)
     shutil.rmtree(work, ignore_errors=True)
     return folder
 
 
-def build_model(plan: TrainingPlan, roles: Roles, folder: Path) -> None:
-    iteration = converge(plan) if plan.inputs else None
-    final = trial = (
-        _published(iteration, plan) if iteration else plan.baselines(plan.split.held_out)
-    )
-    if plan.settings.refit:
-        final = _refit(iteration, plan) if iteration else plan.baselines(())
+def build_model(plan: TrainingPlan, folder: Path) -> None:
+    prepared, outputs = plan.prepared, plan.setup.outputs
+    trials = [plan.baselines(fold) for fold in prepared.folds]
+    final = plan.baselines({}) if plan.settings.refit else trials[0]
+    iteration = converge(plan) if plan.links else None
+    if iteration:
+        trials[0] = _published(iteration, plan)
+        final = _refit(iteration, plan) if plan.settings.refit else trials[0]
     artifacts = dict(final)
-    for layer in plan.outputs:
-        artifacts |= _calibrate(plan, roles, layer, trial, final)
+    for layer in outputs:
+        artifacts |= _calibrate(plan, layer, _links(plan, layer, iteration), trials, final)
     plan.wait("Validating and calibrating")
 
+    calibrations = {n: artifacts[Node(CALIBRATION, n)].description(Calibration) for n in outputs}
     manifest = Manifest(
         id=folder.name,
         settings=plan.settings,
         iterations_run=iteration.number if iteration else 0,
-        roles=roles,
+        roles=prepared.roles,
         last_month=from_ordinal(plan.setup.last),
-        data=data_digests(plan.cube, roles),
-        layers={name: _describe(plan, name, artifacts, iteration) for name in plan.outputs},
+        data=data_digests(prepared.given, prepared.roles),
+        layers={n: _describe(plan, n, calibrations[n], artifacts, iteration) for n in outputs},
+        sights={name: calibration.sight for name, calibration in calibrations.items()},
+        notes=prepared.notes,
     )
     with replacing(folder) as unfinished:
         no_caches = shutil.ignore_patterns(f"{CACHE_PREFIX}*")
@@ -94,81 +102,116 @@ def _published(iteration: Iteration, plan: TrainingPlan) -> Artifacts:
 
 
 def _refit(iteration: Iteration, plan: TrainingPlan) -> Artifacts:
-    """Give the held-out months back. Edges, which the teachers lean on least, stay as they are."""
-    settings, number, baselines = plan.settings, iteration.number + 1, plan.baselines(())
-    artifacts = plan.hypergraph(baselines, (), number, earlier=iteration.artifacts, kinds=(AH, CH))
-    artifacts |= plan.teachers(iteration.artifacts, plan.split.held_out)
+    """Give back what was withheld. Edges, which the teachers lean on least, stay as they are.
+
+    The others start afresh: trained on, they would learn more by heart than the validated ones.
+    """
+    settings, number, baselines = plan.settings, iteration.number + 1, plan.baselines({})
+    edges = {node: own for node, own in iteration.artifacts.items() if node.kind in (E, EH)}
+    artifacts = plan.hypergraph(baselines, {}, number, earlier=edges, kinds=(AH, CH))
+    artifacts |= {node: own for node, own in iteration.artifacts.items() if node.kind == TEACHER}
     plan.wait("Training on all months")
     if settings.publish == "teacher":
         return artifacts
-    pseudolabels = plan.pseudolabels(artifacts, ()) if settings.iterations > 1 else None
+    pseudolabels = plan.pseudolabels(artifacts, {}) if settings.iterations > 1 else None
     for name, (best, *_) in iteration.students.items():
-        student = plan.train(best.link, baselines, number, pseudolabels, best.artifact)
+        student = artifacts[best.link.name]
+        if pseudolabels is not None:
+            student = plan.train(best.link, baselines, number + 1, pseudolabels, student)
         artifacts[Node(STUDENT, name)] = student
     return artifacts
 
 
+def _links(plan: TrainingPlan, layer: str, iteration: Iteration | None) -> list[CalibratedLink]:
+    """The published link, and the regressions for months that have other predictors."""
+    if iteration is None or layer not in plan.links:
+        return []
+    by_teacher = plan.settings.publish == "teacher"
+    link = plan.links_of(layer, AH)[0] if by_teacher else iteration.students[layer][0].link
+    linear_path = Node(link.skip if plan.method.linear_path else SEASONAL, layer)
+    node = Node(TEACHER if by_teacher else STUDENT, layer)
+    others = [CalibratedLink(own, own, inputs) for own, inputs in plan.regressions(layer).items()]
+    return [CalibratedLink(node, linear_path, link.inputs, link.statics), *others[1:]]
+
+
 def _calibrate(
-    plan: TrainingPlan, roles: Roles, layer: str, trial: Artifacts, final: Artifacts
+    plan: TrainingPlan,
+    layer: str,
+    links: list[CalibratedLink],
+    trials: list[Artifacts],
+    final: Artifacts,
 ) -> Artifacts:
-    """Validate the trial as it would be published, and calibrate the final model."""
-    split, cube = plan.split, plan.cube
-    without_held_out = MaskedCube(cube, dict.fromkeys(plan.outputs, split.held_out))
-    published = TEACHER if plan.settings.publish == "teacher" else STUDENT
+    """Calibrate the final model, and validate each trial as if it were published."""
+    prepared = plan.prepared
+    folds = [fold for fold in prepared.folds if layer in fold]
+    if links and links[0].linear_path.kind == SEASONAL:  # no regression can stand in for an edge
+        folds = folds[:1]
+    models = [plan.dependencies_of_layer(layer, own) for own in trials[: len(folds)]]
+    labels = [
+        prepared.labels(model, layer, fold, {*fold[layer].tuning, *fold[layer].check})
+        for model, fold in zip(models, folds, strict=True)
+    ]
+    needs = plan.dependencies_of_layer(layer, final)
+    weights = plan.submit(weigh, needs, layer=layer, links=links, trials=models, labels=labels)
 
-    def needed(artifacts: Artifacts) -> Artifacts:
-        return {k: v for k, v in artifacts.items() if k.layer == layer or k.kind != STUDENT}
-
-    def calibration(
-        artifacts: Artifacts, seen: LayerCube, months: frozenset[str], for_holes: bool
-    ) -> Artifacts:
+    def calibration(model: Artifacts, fold: Fold) -> Artifacts:
         calibrated = plan.submit(
             calibrate,
-            needed(artifacts),
-            cube=KeyedCube(seen),
-            node=Node(published if plan.inputs else SEASONAL, layer),
-            trial=needed(trial),
-            labels=plan.labels(trial, layer, months),
-            valid_range=roles.valid_ranges.get(layer, (None, None)),
-            for_holes=for_holes,
+            model,
+            cube=KeyedCube(prepared.seen(fold)),
+            layer=layer,
+            weights=weights,
+            valid_range=prepared.roles.valid_ranges.get(layer, (None, None)),
             seed=plan.seed("calibration", layer),
         )
         return {Node(CALIBRATION, layer): calibrated}
 
-    check = sorted(split.check.intersection(cube.months(layer)))
     validation = plan.submit(
         validate,
-        needed(trial) | calibration(trial, without_held_out, split.tuning, for_holes=False),
-        cube=KeyedCube(without_held_out),
-        truth=KeyedCube(cube, [cube.digest(layer, month) for month in check]),
+        models[0],
+        cube=KeyedCube(prepared.cube),
         layer=layer,
-        months=[ordinal(month) for month in check],
+        trials=[
+            model | calibration(model, fold) for model, fold in zip(models, folds, strict=True)
+        ],
+        holdouts=[fold[layer] for fold in folds],
+        seed=plan.seed("validation", layer),
     )
-    return {Node(VALIDATION, layer): validation} | calibration(final, cube, split.held_out, True)
+    return {Node(VALIDATION, layer): validation} | calibration(
+        needs, {} if plan.settings.refit else folds[0]
+    )
 
 
 def _describe(
-    plan: TrainingPlan, layer: str, artifacts: Artifacts, iteration: Iteration | None
+    plan: TrainingPlan,
+    layer: str,
+    calibration: Calibration,
+    artifacts: Artifacts,
+    iteration: Iteration | None,
 ) -> LayerModel:
-    name, paths = "climatology", []
-    if iteration:
-        by_teacher = plan.settings.publish == "teacher"
-        name = "teacher" if by_teacher else str(iteration.students[layer][0].link.name)
+    name, paths = str(calibration.links[0].node) if calibration.links else CLIMATOLOGY, []
+    if iteration and layer in plan.links:
+        published = {str(Node(STUDENT, layer)): str(iteration.students[layer][0].link.name)}
+        name = (published | {str(Node(TEACHER, layer)): TEACHER}).get(name, name)
         teacher = artifacts[Node(TEACHER, layer)].description(TeacherDescription)
-        links = {link.name: link for link in plan.links[layer]}
+        links, (aggregate,) = {own.name: own for own in plan.links[layer]}, plan.links_of(layer, AH)
         for node, weight in zip(teacher.candidates, teacher.weights, strict=True):
-            sources = [] if node.kind in (CLIMATOLOGY, SEASONAL) else list(plan.inputs)
-            if link := links.get(node):
-                sources = [*link.inputs, *(other.layer for other in link.nodes)]
-            kind, error = link.kind if link else "cheap", iteration.errors[node]
+            link = links.get(node, aggregate)
+            sources = [*link.inputs, *(other.layer for other in link.nodes)]
             paths.append(
                 PathWeight(
-                    name=str(node), kind=kind, sources=sources, weight=weight, relative_mse=error
+                    name=str(node),
+                    kind=node.kind if node in links else "cheap",
+                    sources=[] if node.kind in (CLIMATOLOGY, SEASONAL) else sources,
+                    weight=weight,
+                    relative_mse=iteration.errors[node],
                 )
             )
     return LayerModel(
         link=name,
-        predictors=list(artifacts[Node(CALIBRATION, layer)].description(Calibration).predictors),
+        predictors=sorted(
+            {n for own in calibration.links for n in (*own.predictors, *own.statics)}
+        ),
         validation=artifacts[Node(VALIDATION, layer)].description(ValidationDescription).summary,
         paths=paths,
     )

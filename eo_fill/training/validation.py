@@ -1,26 +1,27 @@
-"""Fills the check months as if they were a real gap, and measures the result."""
+"""Fills what each fold withheld as if it were a real gap, and measures the result."""
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from eo_fill.core.cube import LayerCube
-from eo_fill.core.metrics import ErrorSums, error_sums, total, trend_per_year
+from eo_fill.core.metrics import error_sums
 from eo_fill.core.months import from_ordinal
-from eo_fill.model.artifacts import Artifact
+from eo_fill.model.artifacts import Artifact, Artifacts
 from eo_fill.model.data.arrays import to_half
 from eo_fill.model.data.climatology import ratio
+from eo_fill.model.fill.correction import Correction
 from eo_fill.model.fill.first_guess import FirstGuess
-from eo_fill.model.fill.intervals import covering_size
-from eo_fill.model.fill.layer_filler import GapWidths, LayerFiller, ValidationDescription
+from eo_fill.model.fill.intervals import GapWidths
+from eo_fill.model.fill.layer_filler import LayerFiller, ValidationDescription, interval
 from eo_fill.model.hypergraph import Hypergraph
-from eo_fill.model.manifest import AgeError, Validation
-from eo_fill.model.topology import CALIBRATION, REGRESSION, SEASONAL, Node
+from eo_fill.model.topology import CALIBRATION, REGRESSION, SEASONAL, SURVEY, Node
+from eo_fill.training.correction_tuning import Withheld, tune_correction
+from eo_fill.training.figures import Scored, summarise
+from eo_fill.training.holdout import WHOLE, CutCube, Holdout
+from eo_fill.training.strata import age_of, real_areas, strata_of
+from eo_fill.training.widths import Misses, fit_widths
 
-AGE_CLASSES = (1, 3, 6, 12, 24)
 BASELINES = {SEASONAL: "climatology with trend", REGRESSION: "per-cell regression"}
 ERROR_MAP_COLUMNS = 180
 
@@ -29,99 +30,101 @@ def validate(
     out: Artifact,
     graph: Hypergraph,
     cube: LayerCube,
-    truth: LayerCube,
     layer: str,
-    months: Sequence[int],
+    trials: list[Artifacts],
+    holdouts: list[Holdout],
+    seed: int,
 ) -> None:
-    """`cube` lacks the held-out months, which `truth` has."""
+    """Each of `trials` is a calibrated model that never saw what its holdout cuts from `cube`."""
     setup, prior = graph.setup, graph.method.intervals
-    calibration = graph.artifacts[Node(CALIBRATION, layer)]
-    first_guess = FirstGuess(replace(graph, uses_caches=False), cube, calibration)
-    output = first_guess.output
-    ages = {month: min(abs(month - known) for known in output.months) for month in months}
-    filler = LayerFiller(first_guess, GapWidths(max(ages.values()), prior.factor, prior.growth))
-    stride = math.ceil(setup.shape[1] / ERROR_MAP_COLUMNS)
-    sums: dict[str, dict[int, ErrorSums]] = defaultdict(dict)
-    squared, covered = np.zeros((2, *setup.shape)), 0.0
-    misses, thinned = {}, []
-    for month in months:
-        observed, usual = truth.read(layer, from_ordinal(month)), output.mean[month % 12]
-        values, _, lower, upper = filler.fill(month)
-        methods = {"fill": values, "climatology": usual}
-        for kind, name in BASELINES.items():
-            if Node(kind, layer) in graph.artifacts:
-                methods[name] = output.physical(month, *graph.maps(Node(kind, layer), [month]))
-        for name, predicted in methods.items():
-            sums[name][month] = error_sums(predicted, observed, usual, setup.area)
-        squared += np.nan_to_num(np.array([values - observed, usual - observed], np.float64) ** 2)
-        covered += float(setup.area[(lower <= observed) & (observed <= upper)].sum())
-        error = values - observed
-        allowed = np.where(error > 0, values - lower, upper - values)
-        miss = ratio(error, allowed, np.where(error == 0, 0, error * np.nan))
-        # An interval cut off at a bound holds a value on that bound at any width.
-        miss[(observed == lower) | (observed == upper)] = 0
-        misses[month] = miss[np.isfinite(miss)][:: stride**2]
-        thinned.append(to_half(ratio(error, (upper - lower) / 2, error * 0)[::stride, ::stride]))
+    surveys = {
+        node.layer: graph.survey(node.layer) for node in graph.artifacts if node.kind == SURVEY
+    }
+    fillers, cases = [], []
+    for artifacts, holdout in zip(trials, holdouts, strict=True):
+        cuts = {k: v for k, v in holdout.companions.items() if k in surveys} | {layer: holdout.cuts}
+        seen, withheld = (CutCube(cube, surveys, cuts, rest) for rest in (False, True))
+        trial = Hypergraph(setup, artifacts, seen, uses_caches=False)
+        first_guess = FirstGuess(trial, seen, layer, artifacts[Node(CALIBRATION, layer)])
+        output, months = (
+            first_guess.output,
+            [m for m in holdout.check if withheld.digest(layer, from_ordinal(m))],
+        )
+        longest = max((age_of(month, output.months) for month in months), default=0)
+        fillers.append(
+            filler := LayerFiller(
+                first_guess,
+                seen,
+                GapWidths(max(longest, 1), prior.factor, prior.growth),
+                Correction(),
+            )
+        )
+        for month in months:
+            # A cell's season that the trial never saw has no climatology to be judged against.
+            observed = np.where(
+                output.count[month % 12], withheld.read(layer, from_ordinal(month)), np.nan
+            )
+            cases.append((len(fillers) - 1, Withheld(filler.corrector, month, observed)))
+    correction = Correction()
+    if graph.method.corrects_residuals:
+        correction = tune_correction([case for _, case in cases], seed)
 
-    scored = [month for month in months if sums["fill"][month].weight]
-    overall = total(sums["fill"].values())
-    if not scored:
-        overall = ErrorSums(weight=1)  # nothing was observed within the training months' domain
-    summary = Validation(
-        months=[from_ordinal(month) for month in scored],
-        rmse=overall.rmse,
-        bias=overall.bias,
-        climatology_rmse=overall.climatology_rmse,
-        relative_mse=overall.relative_mse,
-        interval_coverage=covered / overall.weight,
-        longest_gap=filler.widths.longest,
-        trend_error=trend_per_year(scored, [sums["fill"][month].bias for month in scored]),
-        spread_ratio=overall.spread_ratio,
-        by_age=_by_age(sums, {month: ages[month] for month in scored}),
-    )
+    stride, squared = math.ceil(setup.shape[1] / ERROR_MAP_COLUMNS), np.zeros((2, *setup.shape))
+    results, thinned = list[tuple[Scored, Misses]](), []
+    for fold, case in cases:
+        (filler := fillers[fold]).correction = correction
+        own, errors = _score(fold, filler, case, squared)
+        results += own
+        if holdouts[fold].cuts[case.month] == WHOLE:
+            thinned.append(to_half(errors[::stride, ::stride]))
     out.save(
         skill=ratio(squared[0], squared[1], np.nan).astype(np.float32), errors=np.stack(thinned)
     )
-    widths = _widths(filler.widths, misses, ages, prior.prior_months)
-    out.describe(ValidationDescription(summary, widths))
-
-
-def _age_groups(ages: Mapping[int, int]) -> list[list[int]]:
-    groups = defaultdict(list)
-    for month, age in ages.items():
-        groups[int(np.searchsorted(AGE_CLASSES, age))].append(month)
-    return [groups[number] for number in sorted(groups)]
-
-
-def _by_age(sums: Mapping[str, Mapping[int, ErrorSums]], ages: Mapping[int, int]) -> list[AgeError]:
-    return [
-        AgeError(
-            first_age=min(ages[month] for month in group),
-            last_age=max(ages[month] for month in group),
-            months=len(group),
-            rmse={name: total(own[month] for month in group).rmse for name, own in sums.items()},
+    first = GapWidths(max(filler.widths.longest for filler in fillers), prior.factor, prior.growth)
+    widths = fit_widths(first, [misses for _, misses in results], prior.prior_months)
+    # Coverage is judged by widths that were fitted to the other folds.
+    by_fold = [
+        fit_widths(
+            first, [misses for one, misses in results if one.fold != fold], prior.prior_months
         )
-        for group in _age_groups(ages)
+        for fold in range(len(trials))
     ]
+    covered = [misses.covered(first, by_fold[one.fold]) for one, misses in results]
+    scored = [one for one, _ in results]
+    summary = summarise(scored, covered, real_areas(surveys[layer]), first.longest)
+    out.describe(ValidationDescription(summary, widths, correction))
 
 
-def _widths(
-    prior: GapWidths, misses: Mapping[int, np.ndarray], ages: Mapping[int, int], prior_months: int
-) -> GapWidths:
-    """Move the widths towards those that would have covered the check months."""
-    months = [month for month in misses if len(misses[month])]
-    if not months:
-        return prior
-    log_age = np.log([ages[month] for month in months])
-    needed = np.log([covering_size(misses[month]) for month in months]).clip(-1.5, 1.5)
-    centred = log_age - log_age.mean()
-    steeper = max(float(centred @ needed / (centred @ centred + prior_months)), -prior.growth)
-    pooled = np.concatenate(
-        [
-            misses[month] / np.exp(steeper * step)
-            for month, step in zip(months, centred, strict=True)
-        ]
+def _score(
+    fold: int, filler: LayerFiller, case: Withheld, squared: np.ndarray
+) -> tuple[list[tuple[Scored, Misses]], np.ndarray]:
+    """Adds to the fill's and the climatology's `squared` errors. Also gives them in half-widths."""
+    month, observed, output, graph = (
+        case.month,
+        case.observed,
+        filler.output,
+        filler.first_guess.graph,
     )
-    wider = np.log(max(covering_size(pooled), 0.5)) * len(months) / (len(months) + prior_months)
-    factor = prior.factor * float(np.exp(wider - steeper * log_age.mean()))
-    return GapWidths(prior.longest, factor, prior.growth + steeper)
+    known, usual = np.isfinite(filler.first_guess.observed(month)), output.mean[month % 12]
+    fill = filler.estimates(month, output.domain & ~known)
+    lower, upper = interval(output, filler.calibration, fill)
+    methods = {"fill": fill.values, "climatology": usual}
+    for kind, name in BASELINES.items():
+        if not known.any() and (node := Node(kind, filler.layer)) in graph.artifacts:
+            methods[name] = output.physical(month, *graph.maps(node, [month]))
+    error = fill.values - observed
+    squared += np.nan_to_num(np.array([error, usual - observed], np.float64) ** 2)
+    allowed = np.where(error > 0, fill.values - lower, upper - fill.values)
+    miss = ratio(error, allowed, np.where(error == 0, 0, np.inf))
+    # An interval cut off at a bound holds a value on that bound at any width.
+    miss[(observed == lower) | (observed == upper)] = 0
+    scored = []
+    for stratum, cells in strata_of(month, known, output.months):
+        if (cells := cells & np.isfinite(observed)).any():
+            truth, area = np.where(cells, observed, np.nan), graph.setup.area
+            sums = {name: error_sums(own, truth, usual, area) for name, own in methods.items()}
+            misses = Misses.sampled(cells, miss, fill, area)
+            scored.append(
+                (Scored(fold, month, age_of(month, output.months), stratum, sums), misses)
+            )
+    return scored, ratio(error, (upper - lower) / 2, error * 0)

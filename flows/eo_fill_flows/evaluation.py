@@ -15,11 +15,11 @@ from eo_fill_flows.jobs import flow_job
 
 
 def compare(job: Job, archive_path: Path, options: Options) -> None:
-    from eo_fill.evaluation.options import plan_periods
+    from eo_fill.evaluation.options import periods_to_compare
 
     project, archive = job.project, Archive(archive_path)
     roles, folder = stages.roles_of(project, archive), project.folder / "evaluation"
-    plan_periods(archive, roles, options.split)  # a faulty split fails before a cluster starts
+    periods_to_compare(archive, roles, options)  # a faulty split fails before a cluster starts
     job.executor().check_libraries()
     from eo_fill.evaluation import evaluate
 
@@ -33,13 +33,24 @@ def compare(job: Job, archive_path: Path, options: Options) -> None:
         job.progress,
         job.run_phase,
     )
-    labels = {"teacher": "ensemble", "MTE": "one network for all", "published": "published fill"}
-    methods = {label: results[name] for name, label in labels.items() if name in results}
-    figures = (
-        f"{name} {method['arpi']:.1f}" for name, method in (results["baselines"] | methods).items()
-    )
+    if "baselines" in results:
+        labels = {
+            "teacher": "ensemble",
+            "MTE": "one network for all",
+            "published": "published fill",
+        }
+        methods = results["baselines"] | {v: results[k] for k, v in labels.items() if k in results}
+        figures = ", ".join(f"{name} {method['arpi']:.1f}" for name, method in methods.items())
+        job.summary.notes.append(
+            f"Improvement on the best one-input network, in % (ARPI): {figures}"
+        )
+    for layer, scores in results.get("gaps", {}).items():
+        figures = "; ".join(
+            f"{own['kind']} {own['relative_mse']:.2f}, with {own['interval_coverage']:.0%} covered"
+            for own in scores["by_kind"]
+        )
+        job.summary.notes.append(f"{layer}, error over climatology's: {figures}")
     job.summary.notes += [
-        f"Improvement on the best one-input network, in % (ARPI): {', '.join(figures)}",
         f"Results: {folder / evaluate.RESULTS_NAME}",
         f"Report: {folder / evaluate.REPORT_NAME}",
     ]
@@ -52,7 +63,7 @@ def evaluate(project_file: Path, options: Options | None = None) -> Summary:
         # A copy holds the data still, so that monthly runs need not wait for hours.
         snapshot = job.project.state_folder / "evaluation.zarr"
         with job.locked():
-            state = stages.begin(job, ignoring="model.")
+            state = stages.begin(job, any_model=True)
             stages.ingest(job, state.project, state.archive_path)
             stages.roles_of(job.project, Archive(state.archive_path))
             link_copy(state.archive_path, snapshot)

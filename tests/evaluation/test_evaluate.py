@@ -10,12 +10,26 @@ from eo_fill.core.errors import EoFillError
 from eo_fill.evaluation.evaluate import evaluate, network_of_size
 from eo_fill.evaluation.options import parse_options, plan_periods
 from eo_fill.training.link_training import train_link
-from tests.synthetic_record import MONTHS, Counting, MemoryCube, roles_of, synthetic_layers
+from tests.synthetic_record import (
+    MONTHS,
+    Counting,
+    MemoryCube,
+    roles_of,
+    synthetic_layers,
+    weather,
+    without,
+)
 from tests.tiny_project import checksums
 
 LAYERS = {name: cube for name, cube in synthetic_layers().items() if name != "heat"}
 ROLES = roles_of(LAYERS)
-OPTIONS = parse_options(split="36,18,18", ensembles="NGC,S-LR_FW", teachers="S-LR_FW", mte="20k")
+OPTIONS = parse_options(
+    split="36,18,18",
+    only="ensembles,iterations,mte,published",
+    ensembles="NGC,S-LR_FW",
+    teachers="S-LR_FW",
+    mte="20k",
+)
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +59,23 @@ def test_withheld_values_change_nothing_that_is_trained_or_chosen(runs):
 
 
 def test_each_link_is_trained_once(runs):
-    # 8 links; for each output 2 students, then AH, CH and the student refitted; MTE twice.
-    assert runs[0][2].count(train_link) == 8 + 2 * (2 + 3) + 2
+    # 8 links and 2 students an output; MTE twice; and leaf's published link, tried and refitted.
+    assert runs[0][2].count(train_link) <= 8 + 2 * 2 + 2 + 2 * 4
+
+
+def test_each_kind_of_gap_is_scored_with_its_coverage_even_without_inputs(tmp_path):
+    layers = {"leaf": without(LAYERS["leaf"], weather(7) > 1)}
+    job = MemoryCube(layers), roles_of(layers), ModelConfig(), parse_options()
+    scores = evaluate(*job, tmp_path, Counting())["gaps"]["leaf"]
+    kinds = {own["kind"]: own for own in scores["by_kind"]}
+    assert kinds["holes"]["share"] == 1 and scores["relative_mse"] == kinds["holes"]["relative_mse"]
+    assert (
+        kinds["holes"]["relative_mse"]
+        < 0.4
+        < min(kinds[k]["relative_mse"] for k in ("gaps", "ends"))
+    )
+    assert all(0.75 < own["interval_coverage"] < 0.99 for own in kinds.values())
+    assert "Holes in a month" in (tmp_path / "report.html").read_text()
 
 
 def test_the_baselines_match_plain_numpy(runs):

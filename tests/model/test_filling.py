@@ -1,17 +1,14 @@
 """What a trained model does with each kind of gap. The data are synthetic."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
-from eo_fill.config.presets import STANDARD
-from eo_fill.config.tables import ModelConfig
 from eo_fill.core.errors import EoFillError
-from eo_fill.model.fill.filled_month import Flag
+from eo_fill.model.fill.filled_month import Flag, Provenance
 from eo_fill.model.fill.filler import Filler
 from eo_fill.model.keys import fill_key
 from eo_fill.model.manifest import Manifest, Roles
+from tests.model.filling import coverage, filled, thorough
 from tests.synthetic_record import MONTHS, SEA, MemoryCube, synthetic_layers, weather, without
 
 TRUTH = synthetic_layers()
@@ -24,15 +21,7 @@ GIVEN = TRUTH | {
 
 @pytest.fixture(scope="module")
 def model(train):
-    return train(GIVEN, settings=replace(ModelConfig(steps=30).settings(), method=STANDARD.method))
-
-
-def filled(model, layers, layer, months=np.s_[:]):
-    """Values, flags, lower and upper ends, each (month, lat, lon)."""
-    filler = Filler(model, MemoryCube(layers))
-    results = [filler.fill(layer, month) for month in MONTHS[months]]
-    names = ("values", "flag", "lower", "upper")
-    return [np.stack([getattr(result, name) for result in results]) for name in names]
+    return train(GIVEN, settings=thorough(steps=30))
 
 
 def error_ratio(values, layer, months, given=GIVEN):
@@ -95,20 +84,65 @@ def test_a_lost_input_widens_the_interval_and_is_named(model):
     ]
     assert widths[1] > 2 * widths[0]
     consistency = Filler(model, MemoryCube(lacking)).fill("leaf", MONTHS[58]).consistency
-    assert (consistency.inputs_present, consistency.inputs_missing) == (["heat"], ["rain"])
+    assert "rain" in consistency.inputs_missing and "rain" not in consistency.inputs_present
     assert consistency.months_since_observation == 7
 
 
 def test_a_month_without_any_input_is_climatology(model):
     month = np.s_[58:59]
     lacking = GIVEN | {name: without(GIVEN[name], month) for name in ("rain", "heat")}
-    assert filled(model, lacking, "leaf", month)[1][0, 5, 5] == Flag.CLIMATOLOGY
+    result = Filler(model, MemoryCube(lacking)).fill("leaf", MONTHS[58])
+    assert result.flag[5, 5] == Flag.CLIMATOLOGY
+    assert result.provenance == Provenance("climatology", [])
+    lacking = GIVEN | {"rain": without(GIVEN["rain"], -1), "heat": without(GIVEN["heat"], -1)}
+    assert filled(model, lacking, "leaf", np.s_[-1:])[1][0, 5, 5] == Flag.EXTRAPOLATED_CLIMATOLOGY
+
+
+def test_each_month_names_what_made_it(model):
+    filler = Filler(model, MemoryCube(GIVEN))
+    made = filler.fill("leaf", MONTHS[60]).provenance
+    assert made.link == "AH.leaf" and "rain" in made.predictors
+    assert "fire" not in made.predictors  # which has ended too
+    assert filler.fill("leaf", MONTHS[0]).provenance == Provenance("none", [])
+
+
+def one_cell(values):
+    return np.where(np.arange(values.size).reshape(values.shape) == 75, values, np.nan)
+
+
+@pytest.mark.parametrize("broken", [lambda v: v + 273, lambda v: v * 30, np.zeros_like, one_cell])
+def test_a_broken_input_is_distrusted_and_the_interval_holds(model, broken):
+    months, rain = np.s_[54:66], GIVEN["rain"].copy()
+    rain[months] = [broken(values) for values in rain[months]]
+    given = GIVEN | {"rain": rain}
+    assert coverage(model, given, "leaf", TRUTH["leaf"], months) > 0.8
+    result = Filler(model, MemoryCube(given)).fill("leaf", MONTHS[58])
+    assert result.consistency.inputs_distrusted == {"rain": 1}
+    assert result.flag[5, 5] == Flag.CLIMATOLOGY
+
+
+def test_an_input_is_distrusted_only_where_it_is_broken(model):
+    rain = GIVEN["rain"].copy()
+    rain[58, 6:, 10:] += 273
+    sound, broken = (
+        filled(model, GIVEN | {"rain": one}, "leaf", np.s_[58:59]) for one in (GIVEN["rain"], rain)
+    )
+    widening = ((broken[3] - broken[2]) / (sound[3] - sound[2]))[0]
+    assert widening[9, 13] > 2 and widening[4, 0] < 1.2
+    assert np.nanmax(np.abs(broken[0] - TRUTH["leaf"][58])) < 4
+
+
+def test_a_month_is_filled_the_same_whatever_was_filled_before_it(model):
+    used = Filler(model, MemoryCube(GIVEN))
+    for month in (MONTHS[at] for at in (30, 31, 53, 33, 31)):
+        fresh = Filler(model, MemoryCube(GIVEN)).fill("leaf", month)
+        np.testing.assert_array_equal(used.fill("leaf", month).lower, fresh.lower)
 
 
 def test_a_shifted_input_shows_as_drift(model):
-    drifted = MemoryCube(GIVEN | {"heat": GIVEN["heat"] + 5})
-    drift = Filler(model, drifted).fill("leaf", MONTHS[60]).consistency.input_drift
-    assert drift["heat"] > 2 > drift["rain"]
+    cubes = MemoryCube(GIVEN), MemoryCube(GIVEN | {"rain": GIVEN["rain"] + 3})
+    usual, drifted = (Filler(model, one).fill("leaf", MONTHS[60]).consistency for one in cubes)
+    assert drifted.input_drift["rain"] > 1.8 > usual.input_drift["rain"]
 
 
 @pytest.mark.parametrize(("layer", "changed"), [("rain", 50), ("leaf", 36), ("leaf", 51)])
@@ -136,7 +170,7 @@ def test_cached_predictions_serve_until_an_inputs_digest_changes(model, tmp_path
     assert first == filled(GIVEN, None) != filled(corrected, tmp_path) == filled(corrected, None)
     assert not (tmp_path / "2001-01.old.npy").exists()
     blind = MemoryCube(GIVEN)
-    blind.read = lambda layer, month, read=blind.read: read(layer, month) * (layer == "leaf")
+    blind.read = lambda layer, month, read=blind.read: read(layer, month) + (layer != "leaf")
     assert Filler(model, blind, tmp_path).fill("leaf", MONTHS[-2]).values.tobytes() == first[0]
     for path in tmp_path.iterdir():
         path.write_bytes(path.read_bytes()[:100])

@@ -8,10 +8,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
+from scipy.signal import lfilter
 
 from eo_fill.model.artifacts import StoredMaps
 from eo_fill.model.data.arrays import blur
-from eo_fill.model.kriging.correction import Corrector, Persistence
+from eo_fill.model.data.autocorrelation import fit_correlations, kriging_weights, lagged_sums
 from eo_fill.model.kriging.local_kriging import Covariance, Kriging
 from eo_fill.model.regression.ridge import Ridge
 from tests.synthetic_record import GLOBE
@@ -90,17 +91,24 @@ def test_kriging_reaches_across_the_date_line():
     assert kriging.left[9, -1] == 0 < kriging.left[9, 0] < kriging.left[9, 5] < kriging.left[9, 15]
 
 
-def test_a_months_correction_does_not_depend_on_the_months_corrected_before_it():
+def test_kriging_follows_a_covariate_into_the_hole():
     random = np.random.default_rng(0)
-    maps = random.normal(size=(10, *GLOBE.shape)).astype("f4")
-    modes = (maps.reshape(10, -1).T / 3).astype("f2", order="C")
-    maps[random.random(maps.shape) < 0.2] = np.nan
+    covariate = random.normal(size=(1, *GLOBE.shape)).astype("f4")
+    known = random.random(GLOBE.shape) > 0.3
+    modes = np.zeros((GLOBE.size, 1), "f2")
+    kriging = Kriging(GLOBE, Covariance(modes, [*FIRST_GUESS, 1], covariate), known, ~known)
+    completed = kriging.complete(np.where(known, 2 * covariate[0], np.nan))
+    assert completed == pytest.approx(2 * covariate[0], abs=0.05)
 
-    def corrector():
-        covariance = Covariance(modes, FIRST_GUESS)
-        residuals, lasting = StoredMaps(maps, range(10)), [Persistence(0.8, 0.7, 0.5)] * 2
-        return Corrector(GLOBE, np.ones(GLOBE.shape, bool), residuals, lasting, covariance)
 
-    used = corrector()
-    for month in (3, 4, 5, 9, 4):
-        np.testing.assert_array_equal(used.correct(month), corrector().correct(month))
+@pytest.mark.parametrize("decay", [0, 0.6, 0.9])
+def test_the_correlations_of_a_fading_series_are_found_across_its_gaps(decay):
+    random = np.random.default_rng(0)
+    series = lfilter([1], [1, -decay], random.normal(size=(300, 200)), axis=0)[100:].astype("f4")
+    series[random.random(series.shape) < 0.3] = np.nan
+    months = [month for month in range(200) if month % 7]
+    found = fit_correlations(lagged_sums(series[months], months, 12).sum(-1), 12)
+    assert found == pytest.approx(float(decay) ** np.arange(13), abs=0.04)
+    weights, _ = kriging_weights(found[None], [-2, -1, 1])
+    nearest = decay / (1 + decay**2)
+    assert weights[0] == pytest.approx([0, nearest, nearest], abs=0.06)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from eo_fill.config.presets import PAPER, STANDARD
 from eo_fill.core.errors import EoFillError
+from eo_fill.core.months import ordinal
 from eo_fill.evaluation.options import Options
 from eo_fill.model.artifacts import Artifact
 from eo_fill.model.manifest import Roles
@@ -31,7 +32,9 @@ def spans(**layers):
 
 def test_twelve_inputs_and_seven_outputs_make_the_papers_140_links():
     inputs, outputs = list("abcdefghijkl"), list("TUVWXYZ")
-    kinds = Counter(link.kind for name in outputs for link in links_into(name, inputs, outputs))
+    kinds = Counter(
+        link.kind for name in outputs for link in links_into(name, inputs, second_hop=outputs)
+    )
     assert kinds == {"E": 84, "EH": 42, "AH": 7, "CH": 7}
 
 
@@ -99,17 +102,16 @@ def test_every_output_is_checked_and_keeps_half_its_months(extents):
     record = spans(
         **{f"o{n}": (first, first + length) for n, (first, length) in enumerate(extents)}
     )
-    split = plan_split(record, Roles(inputs=[], outputs=list(record.maps)), STANDARD)
-    assert not split.tuning & split.check
-    for months in map(set, record.maps.values()):
-        assert months & split.check
-        assert len(months - split.held_out) >= len(months) / 2
+    for name, own in plan_split(record, Roles(inputs=[], outputs=list(record.maps)), PAPER).items():
+        months = set(map(ordinal, record.months(name)))
+        assert months.intersection(own.check) and not set(own.tuning).intersection(own.check)
+        assert len(months - own.cuts.keys()) >= len(months) / 2
 
 
 @pytest.mark.parametrize(("extent", "end"), [((0, 48), MONTHS[36:48]), ((24, 72), MONTHS[24:36])])
 def test_the_check_block_lies_on_the_side_of_the_gap(extent, end):
-    split = plan_split(spans(a=(0, 72), b=extent), Roles(inputs=["a"], outputs=["b"]), STANDARD)
-    assert sorted(split.check) == end
+    split = plan_split(spans(a=(0, 72), b=extent), Roles(inputs=["a"], outputs=["b"]), PAPER)
+    assert list(split["b"].check) == list(map(ordinal, end))
 
 
 @pytest.mark.parametrize(

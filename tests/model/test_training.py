@@ -11,17 +11,27 @@ from eo_fill.compute.executor import LocalExecutor
 from eo_fill.compute.gpu import gpu_allowed
 from eo_fill.config.presets import PAPER, PRESETS, STANDARD
 from eo_fill.config.tables import ModelConfig
+from eo_fill.core.months import ordinal
 from eo_fill.model.data.patches import Setup
 from eo_fill.model.fill.filler import Filler
 from eo_fill.model.keys import model_id
 from eo_fill.model.manifest import Manifest
 from eo_fill.model.networks import devices
+from eo_fill.model.topology import AH, INPUT, SURVEY, TEACHER, Node
 from eo_fill.training.iterations import iterate
 from eo_fill.training.plan import TrainingPlan
-from eo_fill.training.splits import plan_split
+from eo_fill.training.preparation import Preparation
 from eo_fill.training.step_cache import StepCache
 from eo_fill.training.train import build_model, train_model
-from tests.synthetic_record import MONTHS, Counting, MemoryCube, roles_of, synthetic_layers, without
+from tests.synthetic_record import (
+    MONTHS,
+    Counting,
+    MemoryCube,
+    roles_of,
+    synthetic_layers,
+    weather,
+    without,
+)
 from tests.tiny_project import checksums
 
 ALL = synthetic_layers()
@@ -44,7 +54,7 @@ def test_an_interrupted_training_resumes_to_the_same_model_on_any_number_of_thre
 
 def test_the_methods_revision_and_constants_are_part_of_a_models_id():
     method = STANDARD.method
-    changes = {}, {"revision": 99}, {"kriging": replace(method.kriging, reach=4)}
+    changes = {}, {"revision": 99}, {"kriging": replace(method.kriging, block=4)}
     settings = [replace(STANDARD, method=replace(method, **change)) for change in changes]
     assert len({model_id(MemoryCube(PAIR), roles_of(PAIR), own) for own in settings}) == 3
 
@@ -64,25 +74,49 @@ def test_a_model_fills_by_its_own_constants_and_term_names(train, monkeypatch):
 def plan_for(layers, settings, folder):
     cube, roles = MemoryCube(layers), roles_of(layers)
     steps = StepCache(folder, Setup.of(cube, roles, settings.method), LocalExecutor())
-    return TrainingPlan(steps, cube, settings, plan_split(cube, roles, settings))
+    return TrainingPlan(Preparation(steps, cube, roles, settings), settings)
 
 
-def test_check_months_reach_no_link_teacher_or_student(tmp_path):
-    layers, settings = ALL | {"leaf": PAIR["leaf"]}, ModelConfig(steps=5).settings()
+def learned(plan, layers):
+    """All that the trial of these layers is fitted to, but for the teachers' weights."""
+    first = next(iterate(plan))
+    fitted = {node: own for node, own in first.artifacts.items() if node.layer in layers}
+    unfitted = (SURVEY, INPUT, *([TEACHER] if plan.settings.folds else []))
+    return {
+        k: checksums(v.folder) for k, v in fitted.items() if k.kind not in unfitted
+    }, first.errors
+
+
+def test_the_papers_check_months_reach_no_link_or_teacher(tmp_path):
+    layers = ALL | {"leaf": PAIR["leaf"]}
+    settings = ModelConfig(preset="paper", steps=2, width=2).settings()
     plan = plan_for(layers, settings, tmp_path / "a")
-    in_check = np.isin(MONTHS, list(plan.split.check))[:, None, None]
+    in_check = np.isin(list(map(ordinal, MONTHS)), plan.trial["leaf"].check)[:, None, None]
     altered = layers | {name: layers[name] * (1 + in_check) for name in plan.outputs}
-
-    def learned(plan):
-        *_, last = iterate(plan)
-        students = [one for own in last.students.values() for one in own if one.link.kind == "AH"]
-        artifacts = [*last.artifacts.values(), *(one.artifact for one in students)]
-        return [checksums(artifact.folder) for artifact in artifacts], last.errors
-
-    artifacts, errors = learned(plan)
-    other_artifacts, other_errors = learned(plan_for(altered, settings, tmp_path / "b"))
-    assert artifacts == other_artifacts
+    artifacts, errors = learned(plan, plan.outputs)
+    other_artifacts, other_errors = learned(
+        plan_for(altered, settings, tmp_path / "b"), plan.outputs
+    )
+    assert len(artifacts) > 12 and artifacts == other_artifacts
     assert errors != other_errors
+
+
+def test_what_a_fold_withholds_does_not_come_back_through_another_output(tmp_path):
+    """Each of the two has holes, and predicts the other."""
+    holes = weather(7) > 0.6, weather(8) > 0.6
+    leaf, fire = without(ALL["leaf"], holes[0]), without(ALL["leaf"] + weather(5), holes[1])
+    settings = ModelConfig(steps=5).settings()
+    plan = plan_for({"leaf": leaf, "fire": fire}, settings, tmp_path / "a")
+    assert plan.prepared.predictors == {"fire": [("leaf",)], "leaf": [("fire",)]}
+    seen = plan.prepared.seen(plan.trial)
+    withheld = np.isnan([seen.read("leaf", month) for month in MONTHS])
+    other = plan_for({"leaf": leaf + 0.5 * withheld, "fire": fire}, settings, tmp_path / "b")
+    (artifacts, errors), (other_artifacts, other_errors) = (
+        learned(plan, ["leaf"]),
+        learned(other, ["leaf"]),
+    )
+    assert len(artifacts) == 5 and artifacts == other_artifacts
+    assert errors[Node(AH, "leaf")] != other_errors[Node(AH, "leaf")]
 
 
 @pytest.mark.parametrize(
@@ -112,10 +146,12 @@ def test_an_edge_learns_from_windows_of_a_larger_grid(train):
 
 def test_a_grid_too_large_to_cache_every_month_still_learns(tmp_path):
     layers = ALL | {"leaf": PAIR["leaf"]}
-    plan = plan_for(layers, replace(ModelConfig(steps=10).settings(), cached_cells=1), tmp_path)
-    build_model(plan, roles_of(layers), tmp_path / "model")
+    whole = {"selection": None, "folds": None, "edges": None, "second_hop": True}
+    settings = replace(ModelConfig(steps=10).settings(), cached_cells=1, **whole)
+    plan = plan_for(layers, settings, tmp_path)
+    build_model(plan, tmp_path / "model")
 
-    cached = plan.second_hop_months(plan.split.held_out)
+    cached = plan.second_hop_months(plan.trial)
     assert len(plan.sample_months(plan.setup.months)) == 12 and len(cached) < len(MONTHS) / 2
     assert len({month % 12 for month in cached}) >= 8
     # The second hop is scored on months that its caches lack.

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import ConfigDict, create_model
 
+from eo_fill.config.presets import PRESETS
 from eo_fill.config.tables import ProductConfig
 from eo_fill.model.manifest import Validation
 from eo_fill.product.read.reader import find_layer
@@ -14,6 +15,7 @@ from eo_fill.product.read.releases import read_release
 from eo_fill.product.read.store import Store
 from eo_fill.product.spec.records import Index, Quality, Release
 from eo_fill.product.write.publishing import DraftLayer, build_release, commit
+from tests.conftest import turned_down
 from tests.operating import direct
 from tests.tiny_project import write_tiny_project
 
@@ -60,6 +62,7 @@ if __name__ == "__main__":
     for name, schema in schemas().items():
         (FOLDER / "schema" / name).write_text(json.dumps(schema, indent=2) + "\n")
     shutil.rmtree(FOLDER / "example", ignore_errors=True)
+    PRESETS["standard"] = turned_down(PRESETS["standard"])  # as in the test that compares with it
     with tempfile.TemporaryDirectory() as scratch:
         direct.run(file := write_tiny_project(Path(scratch)))
         shutil.copytree(publish_example(file, Path(scratch, "example")), FOLDER / "example")

@@ -9,7 +9,7 @@ import numpy as np
 from eo_fill.config.tables import ProductConfig
 from eo_fill.core.grid import Grid
 from eo_fill.core.months import month_range
-from eo_fill.model.fill.filled_month import Consistency, FilledMonth, Flag
+from eo_fill.model.fill.filled_month import Consistency, FilledMonth, Flag, Provenance
 from eo_fill.model.manifest import AgeError, LayerModel, PathWeight, Validation
 from eo_fill.product.read.store import Store
 from eo_fill.product.spec.records import LayerSpec, Recipe
@@ -94,7 +94,8 @@ def filled_month(spec, month, offset=0.0):
     values[0, 0] = np.nan
     values = (values + offset * (flag > 0)).astype(np.float32)
     half = np.float32(0.5) * (flag > 0)
-    return FilledMonth(values, flag, values - half, values + half, CONSISTENCY)
+    provenance = Provenance(spec.model.link, spec.model.predictors)
+    return FilledMonth(values, flag, values - half, values + half, provenance, CONSISTENCY)
 
 
 def model_folder(parent, spec, errors=None):

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate
 
 HALF_LIMIT = 60_000
 
@@ -47,3 +48,17 @@ def blur(maps: Tensor, radius: float, wraps: bool = False, reach: float = 3) -> 
         for offset, tap in enumerate(others, start=1):
             maps.add_(padded.narrow(axis, offset, size), alpha=tap)
     return maps
+
+
+def inpaint(maps: Tensor, wraps: bool, halvings: int = 3) -> Tensor:
+    """A quick, smooth estimate at every cell of (2, lat, lon): values times weights, and weights.
+
+    Each scale leans on a coarser one where it has little, and the coarsest on 0. The result's
+    second map is what a field of ones would come to.
+    """
+    total, coarse = blur(maps, 1, wraps), torch.zeros(1)
+    if halvings:
+        halved = inpaint(avg_pool2d(maps, 2, ceil_mode=True), wraps, halvings - 1)
+        coarse = interpolate(halved[None], maps.shape[1:], mode="bilinear")[0]
+    leaning = 0.02 if halvings else 0.1
+    return (total + leaning * coarse) / (total[1] + leaning)

@@ -1,7 +1,7 @@
 """What is usual for a layer, cell by cell and season by season."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +30,23 @@ class SeasonalSums:
 def ratio(top: np.ndarray, bottom: np.ndarray, otherwise: float | np.ndarray) -> np.ndarray:
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(bottom > 0, np.divide(top, bottom), otherwise)
+
+
+def sample_of(maps: MonthlyMaps, months: Sequence[int]) -> np.ndarray:
+    """The valid values of about a year's worth of months, spread over the record."""
+    sample = np.concatenate([maps(month).ravel() for month in months[:: len(months) // 13 + 1]])
+    return sample[np.isfinite(sample)].astype(np.float64)
+
+
+def asinh_scale(values: np.ndarray, log_like_spread: float) -> float | None:
+    """For a log-like layer, the value above which it is read on a logarithmic scale."""
+    if values.min() < 0 or values.std() <= log_like_spread * values.mean():
+        return None
+    return float(np.median(values[values > 0]))
+
+
+def compressed(values: np.ndarray, scale: float | None) -> np.ndarray:
+    return values if scale is None else np.arcsinh(values / scale)
 
 
 def blur_valid(setup: Setup, field: np.ndarray, radius: float) -> np.ndarray:

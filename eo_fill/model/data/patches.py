@@ -11,7 +11,7 @@ from eo_fill.config.presets import Method
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.months import ordinal
 from eo_fill.model.artifacts import StoredMaps
-from eo_fill.model.data.arrays import blur, tensor
+from eo_fill.model.data.arrays import blur, inpaint, tensor, zeroed
 from eo_fill.model.manifest import Roles
 
 MonthlyMaps = Callable[[int], np.ndarray]
@@ -65,6 +65,15 @@ class Setup:
 
     def blur(self, field: np.ndarray, radius: float) -> np.ndarray:
         return blur(tensor(field), radius, self.wraps).numpy()
+
+    def inpaint(self, field: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The field with its NaN estimated from nearby, and how well each cell is known."""
+        known = np.isfinite(field)
+        if known.all() or not known.any():
+            return zeroed(field), known.astype(np.float32)
+        stacked = tensor(np.stack([zeroed(field), known], dtype=np.float32))
+        guess, support = inpaint(stacked, self.wraps).numpy()
+        return np.where(known, field, guess), np.where(known, 1, support**2 / 2)
 
     @cached_property
     def neighbours(self) -> dict[tuple[int, int], np.ndarray]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,19 +13,29 @@ from eo_fill.core.cube import LayerCube
 from eo_fill.core.months import from_ordinal
 from eo_fill.model.artifacts import LABELS, Artifact
 from eo_fill.model.data.arrays import to_half, to_single, zeroed
-from eo_fill.model.data.climatology import Statistics, blur_valid, measure_climatology
+from eo_fill.model.data.autocorrelation import kriging_weights, layer_correlations
+from eo_fill.model.data.climatology import (
+    Statistics,
+    asinh_scale,
+    blur_valid,
+    compressed,
+    measure_climatology,
+    ratio,
+    sample_of,
+)
 from eo_fill.model.data.encoding import ENCODINGS
 from eo_fill.model.data.patches import MonthlyMaps, Setup
 
-MONTHS_KEPT = 16
+FEWEST_KEPT, CELLS_KEPT = 16, 500_000
 
 
 @dataclass(frozen=True)
 class InputDescription:
     summary: Statistics
     asinh_scale: float | None
-    """For a log-like layer, the value above which it is read on a logarithmic scale."""
     anomaly_size: float = 0
+    correlations: tuple[float, ...] = ()
+    """Of its anomalies, by the months between them."""
 
 
 @dataclass(frozen=True)
@@ -39,44 +50,74 @@ def observations(cube: LayerCube, layer: str) -> MonthlyMaps:
     return lambda month: cube.read(layer, from_ordinal(month))
 
 
-def _asinh_scale(setup: Setup, observed: MonthlyMaps, months: Sequence[int]) -> float | None:
-    if not ENCODINGS[setup.method.encoding].compresses_log_like:
-        return None
-    sample = np.concatenate([observed(month).ravel() for month in months[:: len(months) // 13 + 1]])
-    values = sample[np.isfinite(sample)].astype(np.float64)
-    if values.min() < 0 or values.std() <= setup.method.inputs.log_like_spread * values.mean():
-        return None
-    return float(np.median(values[values > 0]))
+class Coverage(NamedTuple):
+    """How much of a predictor's map was observed."""
 
-
-def _compressed(observed: MonthlyMaps, scale: float | None) -> MonthlyMaps:
-    return observed if scale is None else lambda month: np.arcsinh(observed(month) / scale)
+    overall: float
+    nearby: np.ndarray | float
 
 
 class InputLayer:
-    """Reads the training cache, or else derives each month from `observed` when asked."""
+    """Any layer as a predictor, from its own observations alone.
 
-    def __init__(self, setup: Setup, artifact: Artifact, observed: MonthlyMaps | None) -> None:
-        self.setup, self.artifact = setup, artifact
+    Reads the training cache, or else derives each month from `observed` when asked.
+    """
+
+    def __init__(
+        self, setup: Setup, artifact: Artifact, observed: MonthlyMaps | None, fillable: MonthlyMaps
+    ) -> None:
+        self.setup, self.artifact, self._fillable = setup, artifact, fillable
         self.described = artifact.description(InputDescription)
+        keep = lru_cache(max(FEWEST_KEPT, CELLS_KEPT // setup.size))
         if observed is None:
             self.anomaly: MonthlyMaps = artifact.maps("cache_anomaly")
             self.smooth: MonthlyMaps = artifact.maps("cache_smooth")
             self.level: MonthlyMaps = artifact.maps("cache_level")
             self.components: MonthlyMaps = artifact.maps("cache_components", absent=0)
         else:
-            self._observed = lru_cache(2)(_compressed(observed, self.described.asinh_scale))
+            scale = self.described.asinh_scale
+            self._observed = lru_cache(4)(lambda month: compressed(observed(month), scale))
+            self.observed_anomaly = keep(self._observed_anomaly)
+            self._inpainted = lru_cache(5)(self._inpainted_anomaly)
             derived = self._anomaly, self._smooth, self._level
-            self.anomaly, self.smooth, self.level = map(lru_cache(MONTHS_KEPT), derived)
+            self.anomaly, self.smooth, self.level = map(keep, derived)
             self.components = lru_cache(None)(self._components)
-        self.anomaly_size = lru_cache(MONTHS_KEPT)(self._anomaly_size)
+        self.anomaly_size, self.coverage = keep(self._anomaly_size), keep(self._coverage)
+
+    def _observed_anomaly(self, month: int) -> np.ndarray:
+        usual, scale = self.artifact["mean"][month % 12], self.artifact["scale"]
+        # Linear near 0 and logarithmic far out, which tames heavy-tailed layers.
+        return to_half(2 * np.arcsinh((self._observed(month) - usual) / scale / 2))
+
+    def _inpainted_anomaly(self, month: int) -> np.ndarray | None:
+        own = to_single(self.observed_anomaly(month))
+        return self.setup.inpaint(own)[0] if np.isfinite(own).any() else None
 
     def _anomaly(self, month: int) -> np.ndarray:
-        anomaly = (self._observed(month) - self.artifact["mean"][month % 12]) / self.artifact[
-            "scale"
-        ]
-        # Linear near 0 and logarithmic far out, which tames heavy-tailed layers.
-        return to_half(2 * np.arcsinh(anomaly / 2))
+        """With holes estimated from the months around, and then from the cells around."""
+        own, lags = self.observed_anomaly(month), self.setup.method.inputs.estimate_from
+        if not lags or not (holes := np.isnan(own) & self._fillable(month)).any():
+            return own
+        near = {lag: found for lag in lags if (found := self._inpainted(month + lag)) is not None}
+        if not near and np.isnan(own).all():
+            return own
+        expected = np.zeros(own.shape, np.float32)
+        (weights,), _ = kriging_weights(np.array([self.described.correlations]), list(near))
+        for weight, field in zip(weights, near.values(), strict=True):
+            expected += weight * field
+        surprise, _ = self.setup.inpaint(to_single(own) - expected)
+        return np.where(holes, to_half(expected + surprise), own)
+
+    def _coverage(self, month: int) -> Coverage:
+        fillable, rows = self._fillable(month), self.setup.area[:, 0]
+        seen = np.isfinite(self.level(month)) & fillable
+        overall = float(ratio(rows @ seen.sum(1), rows @ fillable.sum(1), 0))
+        if overall in (0, 1):
+            return Coverage(overall, overall)
+        radius = self.setup.method.inputs.coverage_radius
+        found, wanted = self.setup.blur(np.array([seen, fillable], np.float32), radius)
+        # Beyond its own cells, a layer acts through its whole field.
+        return Coverage(overall, (found + 0.05 * overall) / (wanted + 0.05))
 
     def _smooth(self, month: int) -> np.ndarray:
         radius = self.setup.method.inputs.smoothing
@@ -98,7 +139,7 @@ class InputLayer:
         return self.artifact["patterns"] @ self.coarse(month)
 
     def _anomaly_size(self, month: int) -> float | None:
-        anomaly, rows = to_single(self.anomaly(month)), self.setup.area[:, 0]
+        anomaly, rows = to_single(self.observed_anomaly(month)), self.setup.area[:, 0]
         weight = rows @ np.count_nonzero(np.isfinite(anomaly), axis=1)
         return float(np.sqrt(rows @ (zeroed(anomaly) ** 2).sum(1) / weight)) if weight else None
 
@@ -112,28 +153,48 @@ class LostInput(InputLayer):
         self.components = lambda month: np.zeros(len(artifact["patterns"]), np.float32)
 
 
-def scale_input(out: Artifact, setup: Setup, observed: MonthlyMaps, months: Sequence[int]) -> None:
-    asinh_scale = _asinh_scale(setup, observed, months)
-    usual = measure_climatology(setup, _compressed(observed, asinh_scale), months)
+def scale_input(
+    out: Artifact, setup: Setup, observed: MonthlyMaps, months: Sequence[int], fillable: MonthlyMaps
+) -> None:
+    settings, knee = setup.method.inputs, None
+    if ENCODINGS[setup.method.encoding].compresses_log_like:
+        knee = asinh_scale(sample_of(observed, months), settings.log_like_spread)
+    usual = measure_climatology(setup, lambda month: compressed(observed(month), knee), months)
     # Without a floor, a rare event in a cell that hardly varies would swamp everything else.
     scale = usual.scale + 0.1 * usual.scale[usual.count.any(0)].mean()
     out.save(mean=usual.smooth_mean(setup).astype(np.float32), scale=scale.astype(np.float32))
-    out.describe(InputDescription(usual.summary, asinh_scale))
-    layer = InputLayer(setup, out, observed)
+    out.describe(described := InputDescription(usual.summary, knee))
+    if lags := settings.estimate_from:
+        anomalies = InputLayer(setup, out, observed, fillable).observed_anomaly
+        correlations = layer_correlations(anomalies, months, max(lags) - min(lags))
+        out.describe(described := replace(described, correlations=correlations))
+
+    layer = InputLayer(setup, out, observed, fillable)
+    estimated = sorted({month - lag for month in months for lag in (0, *lags)})
     derived = {"anomaly": layer.anomaly, "smooth": layer.smooth, "level": layer.level}
-    caches = {name: out.allocate_maps(f"cache_{name}", months, setup.shape) for name in derived}
-    fields, sizes = [], []
-    for index, month in enumerate(months):
+    caches = {name: out.allocate_maps(f"cache_{name}", estimated, setup.shape) for name in derived}
+    fields, sizes = {}, []
+    for index, month in enumerate(estimated):
         for name, maps in derived.items():
             caches[name][index] = maps(month)
-        fields.append(layer.coarse(month))
-        sizes.append(layer.anomaly_size(month) or 0)
-    _, strengths, patterns = torch.linalg.svd(torch.from_numpy(np.stack(fields)), False)
+        fields[month] = layer.coarse(month)
+        sizes += [layer.anomaly_size(month) or 0] if month in months else []
+    seen = torch.from_numpy(np.stack([fields[month] for month in months]))
+    _, strengths, patterns = torch.linalg.svd(seen, False)
     total = float((strengths**2).sum() / len(months)) ** 0.5 or 1.0
-    out.save(patterns=patterns[: setup.method.inputs.patterns].numpy() / total)
-    components = np.stack([out["patterns"] @ field for field in fields])
-    out.save(cache_components=components, cache_components_months=np.array(months))
-    out.describe(replace(layer.described, anomaly_size=float(np.sqrt(np.mean(np.square(sizes))))))
+    out.save(patterns=patterns[: settings.patterns].numpy() / total)
+    components = np.stack([out["patterns"] @ field for field in fields.values()])
+    out.save(cache_components=components, cache_components_months=np.array(estimated))
+    out.describe(replace(described, anomaly_size=float(np.sqrt(np.mean(np.square(sizes))))))
+
+
+def scale_static(out: Artifact, values: np.ndarray) -> None:
+    """By rank, so that neither its units nor a wild cell matter."""
+    known, scaled = np.isfinite(values), np.zeros(values.shape, np.float32)
+    ordered = np.sort(values[known])
+    ranks = sum(ordered.searchsorted(values[known], side) for side in ("left", "right"))
+    scaled[known] = 3**0.5 * (ranks / len(ordered) - 1)
+    out.save(map=scaled)
 
 
 class OutputLayer:

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
+
+NOTHING_FILLED = "none"
 
 
 class Flag(IntEnum):
@@ -13,8 +16,10 @@ class Flag(IntEnum):
     OBSERVED = 0
     LINK = 1
     RESIDUAL_CORRECTED = 2  # the link's fill, corrected by observations nearby in space or time
-    CLIMATOLOGY = 3  # validation showed no skill here, or no input was present
-    EXTRAPOLATED = 4  # further from an observation than any validated gap
+    CLIMATOLOGY = 3  # validation showed no skill here, or no predictor was present
+    EXTRAPOLATED = 4  # the link's fill, further from an observation than any validated gap
+    EXTRAPOLATED_CLIMATOLOGY = 5
+    UNOBSERVED_SEASON = 254  # never observed at this time of year, so left empty
     OUTSIDE_DOMAIN = 255  # never observed, so left empty
 
 
@@ -35,14 +40,33 @@ class Consistency(BaseModel):
     inputs_missing: list[str]
     input_drift: dict[str, float]
     """Per input present: its RMS anomaly this month over that of the training period."""
+    inputs_distrusted: dict[str, float] = {}
+    """Per input that has values which cannot be right: the share of them that was set aside."""
 
 
-@dataclass(frozen=True)
-class FilledMonth:
+class Fields(NamedTuple):
     """(lat, lon) maps. At observed cells, `values`, `lower` and `upper` are the observation."""
 
     values: np.ndarray
     flag: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What made one month's fill."""
+
+    link: str
+    """A predictor's name, "climatology", or "none" for a month with nothing to fill."""
+    predictors: list[str]
+
+
+@dataclass(frozen=True)
+class FilledMonth:
+    values: np.ndarray
+    flag: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    provenance: Provenance
     consistency: Consistency

@@ -1,19 +1,25 @@
 """A layer's fill before any of its own observations are used."""
 
 import math
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 
 from eo_fill.core.cube import LayerCube
-from eo_fill.core.months import from_ordinal
 from eo_fill.model.artifacts import Artifact
 from eo_fill.model.data.arrays import to_single, zeroed
 from eo_fill.model.data.scaled_layers import observations
-from eo_fill.model.fill.formula import Calibration, Estimate, fill_formula
+from eo_fill.model.fill.formula import CalibratedLink, Calibration, Estimate, fill_formula
 from eo_fill.model.fill.prediction_cache import PredictionCache
 from eo_fill.model.hypergraph import Hypergraph
 from eo_fill.model.topology import SEASONAL, Node
+
+CELLS_KEPT, FEWEST_KEPT = 5_000_000, 8
+BATCHED_CELLS, MOST_BATCHED = 60_000, 12
+
+
+def months_kept(cells: int, needed: int = 0) -> int:
+    return max(CELLS_KEPT // cells, FEWEST_KEPT, needed)
 
 
 class FirstGuess:
@@ -21,68 +27,126 @@ class FirstGuess:
         self,
         graph: Hypergraph,
         cube: LayerCube,
+        layer: str,
         artifact: Artifact,
         cache: PredictionCache | None = None,
     ) -> None:
-        """`artifact` is the layer's calibration."""
-        self.graph, self.cube, self.artifact, self._cache = graph, cube, artifact, cache
-        self.calibration = artifact.description(Calibration)
-        self.layer = self.calibration.node.layer
-        self.output, keep = graph.output(self.layer), lru_cache(2 * graph.method.kriging.reach + 2)
-        self.observed = keep(observations(cube, self.layer))
-        self._predictions = keep(self._recalled)
-        self._loo_correction = artifact.maps("loo_correction")
+        """`cube` has only trusted values, and `artifact` is the layer's calibration."""
+        self.graph, self.cube, self.layer = graph, cube, layer
+        self.artifact, self._cache = artifact, cache
+        self.calibration, self.output = artifact.description(Calibration), graph.output(layer)
+        size = graph.setup.size
+        keep, self._batch_size = (
+            lru_cache(months_kept(size)),
+            min(BATCHED_CELLS // size, MOST_BATCHED) or 1,
+        )
+        self.observed, self._predictions = keep(observations(cube, layer)), keep(self._recalled)
+        self._batch = lru_cache(months_kept(size * self._batch_size))(self._predicted_batch)
+        self.link, self.spread = lru_cache(None)(self._link), lru_cache(2)(self._spread)
 
-    def is_observed(self, layer: str, month: int) -> bool:
-        return self.cube.digest(layer, from_ordinal(month)) is not None
+    def is_present(self, name: str, month: int) -> bool:
+        least = self.graph.method.inputs.least_coverage
+        return self.graph.input(name).coverage(month).overall >= least
 
-    def missing_inputs(self, month: int) -> list[str]:
-        return [name for name in self.calibration.predictors if not self.is_observed(name, month)]
+    def _link(self, month: int) -> CalibratedLink | None:
+        """The one that should do best with the layers that this month has."""
+        method = self.graph.method
 
-    def link_weight(self, month: int) -> np.ndarray:
-        missing = self.missing_inputs(month)
-        if len(missing) == len(self.calibration.predictors):
+        def lacking(name: str) -> float:
+            return 1 - self.graph.input(name).coverage(month).overall
+
+        def expected_error(link: CalibratedLink) -> float:
+            growth = 0.0
+            for name, loss in link.without.items():
+                share = 1 if self._is_lost(name, month) else method.inputs.estimated_loss
+                growth += loss.growth * lacking(name) * share
+            return link.error * (1 + growth)
+
+        def is_usable(link: CalibratedLink) -> bool:
+            present = [name for name in link.predictors if self.is_present(name, month)]
+            if not (present and method.shrinkage):
+                return bool(present)
+            kept = math.prod(1 - lacking(k) * (1 - v.gain_kept) for k, v in link.without.items())
+            # Layers that it could do without show their worth only once the others are gone.
+            spare = (
+                sum(link.without[name].growth for name in present) < method.shrinkage.spare_growth
+            )
+            return kept >= method.shrinkage.least_kept[spare]
+
+        return min(filter(is_usable, self.calibration.links), key=expected_error, default=None)
+
+    def _is_lost(self, name: str, month: int) -> bool:
+        """Absent, with no month near enough to estimate it from."""
+        is_absent = not self.is_present(name, month)
+        return is_absent and bool(np.isnan(self.graph.input(name).anomaly(month)).all())
+
+    def weight(self, month: int, link: CalibratedLink | None) -> np.ndarray:
+        if link is None:
             return np.zeros(self.graph.setup.shape, np.float32)
-        shares = [self.calibration.without[name].share for name in missing]
-        return self.artifact["link_weight"] * np.float32(np.prod(shares))
+        lost = [name for name in link.without if self._is_lost(name, month)]
+        weight = self.artifact["link_weights"][self.calibration.links.index(link)]
+        return weight * np.float32(math.prod(link.without[name].share for name in lost))
 
-    def spread(self, month: int) -> np.ndarray:
-        """The standard deviation of the error, given the inputs that this month has."""
-        growth = 1 + sum(
-            self.calibration.without[name].growth for name in self.missing_inputs(month)
-        )
-        ceiling = to_single(self.artifact["spread_without_inputs"])
-        factor = np.where(
-            self.link_weight(month) > 0, np.minimum(math.sqrt(growth), ceiling), ceiling
-        )
-        return to_single(self.artifact["spread"][month % 12]) * factor
+    def _spread(self, month: int) -> np.ndarray:
+        """The standard deviation of the error, given what the other layers have near each cell."""
+        *by_link, ceiling = to_single(self.artifact["spread_factors"]) ** 2
+        variance = ceiling
+        if link := self.link(month):
+            lacking = {
+                name: 1 - self.graph.input(name).coverage(month).nearby for name in link.without
+            }
+            own = by_link[self.calibration.links.index(link)]
+            grown = own * (1 + sum(link.without[k].growth * v for k, v in lacking.items()))
+            # Layers that say the same can each be spared, but not all at once.
+            without_all = own + (ceiling - own) * math.prod(lacking.values())
+            variance = np.minimum(np.maximum(grown, without_all), np.maximum(ceiling, own))
+            variance = np.where(self.weight(month, link) > 0, variance, ceiling)
+        return to_single(self.artifact["spread"][month % 12]) * np.sqrt(variance, dtype=np.float32)
 
-    def _recalled(self, month: int) -> np.ndarray:
-        compute = partial(self._predicted, month)
-        return (
-            self._cache.recall(self.calibration.node, month, compute) if self._cache else compute()
-        )
+    def _recalled(self, month: int, link: CalibratedLink | None) -> np.ndarray:
+        """The maps of the seasonal regression, of the link and of its linear path."""
+        seasonal = Node(SEASONAL, self.layer)
+        nodes = (seasonal, link.node, link.linear_path) if link else (seasonal,) * 3
+        # Small maps are quicker in batches. These are fixed, so that rounding is too.
+        batch, place = divmod(month, self._batch_size)
 
-    def _predicted(self, month: int) -> np.ndarray:
-        """The seasonal regression's map and the link's, each only if it has any weight."""
-        weight, maps = self.link_weight(month), np.zeros((2, *self.graph.setup.shape), np.float32)
-        (patch,) = self.graph.setup.whole_maps([month])
-        if weight.any():
-            maps[1] = self.graph.map(self.calibration.node, patch)
-        if (self.output.domain & (weight < 1)).any():
-            maps[0] = self.graph.map(Node(SEASONAL, self.layer), patch)
-        return maps
+        def predicted() -> np.ndarray:
+            return np.stack([self._batch(node, batch)[place] for node in nodes])
+
+        return self._cache.recall(nodes[1], month, predicted) if self._cache else predicted()
+
+    def _predicted_batch(self, node: Node, batch: int) -> list[np.ndarray]:
+        months = range(batch * self._batch_size, (batch + 1) * self._batch_size)
+        return list(self.graph.maps(node, months))
 
     def estimate(self, month: int, correction: np.ndarray | float = 0) -> Estimate:
-        predictions = self._predictions(month)
-        weights = self.artifact["seasonal_weight"], self.link_weight(month)
+        return self._estimate(month, self.link(month), correction)
+
+    def _estimate(
+        self, month: int, link: CalibratedLink | None, correction: np.ndarray | float
+    ) -> Estimate:
+        predictions = self._predictions(month, link)[:2]
+        weights = self.artifact["seasonal_weight"], self.weight(month, link)
         return fill_formula(self.output, month, self.calibration, predictions, weights, correction)
 
-    def residual(self, month: int) -> np.ndarray:
-        """Observed less expected, in spreads, as if the model had not trained on this month."""
-        if not self.is_observed(self.layer, month):
-            return np.full(self.graph.setup.shape, np.nan, np.float32)
-        error = self.output.scaled(month, self.observed(month)) - self.estimate(month).anomaly
-        scaled = (error + zeroed(to_single(self._loo_correction(month)))) / self.spread(month)
-        largest = self.graph.method.kriging.largest_residual
-        return scaled.clip(-largest, largest)
+    def responses(self, month: int, link: CalibratedLink | None) -> np.ndarray:
+        """The part of a first guess that comes from other layers, and the network's part."""
+        seasonal, predicted, linear = self._predictions(month, link)
+        plainer = np.stack([self.artifact["seasonal_weight"] * seasonal, linear])
+        return zeroed(self.weight(month, link) * (predicted - plainer))
+
+    def residual(self, month: int, link: CalibratedLink | None) -> np.ndarray:
+        """Observed less what the link expects, as if the model had not trained on this month."""
+        error = self.output.scaled(month, self.observed(month))
+        if np.isnan(error).all():
+            return error
+        error -= self._estimate(month, link, 0).anomaly
+        own = self.link(month)
+        # It is stored for the month's own link, and is much the same for any other.
+        if (link is None) == (own is None):
+            error += zeroed(to_single(self.artifact.maps("loo_correction")(month)))
+        spread = self.spread(month) * (
+            1 if link == own else to_single(self.artifact["spread_factors"][-1])
+        )
+        largest = self.graph.method.kriging.largest_residual * spread
+        return error.clip(-largest, largest)

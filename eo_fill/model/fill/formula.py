@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eo_fill.model.data.scaled_layers import OutputLayer
-from eo_fill.model.kriging.correction import Persistence
+from eo_fill.model.manifest import Sight
 from eo_fill.model.topology import Node
 
 
@@ -16,25 +16,41 @@ class InputLoss:
 
     share: float
     growth: float
+    gain_kept: float = 1
+    """The share that is left of its gain over the seasonal regression."""
 
 
 @dataclass(frozen=True)
-class Calibration:
+class CalibratedLink:
     node: Node
-    """The published predictor."""
+    linear_path: Node
+    """The regression that is nearest to it, and stands in for it in cross-validation."""
     predictors: tuple[str, ...]
+    statics: tuple[str, ...] = ()
+    without: dict[str, InputLoss] = field(default_factory=dict, hash=False)
+    error: float = 1
+    """On withheld observations, over that of the seasonal regression."""
+
+
+@dataclass(frozen=True)
+class BaseCalibration:
+    """What every format of model has."""
+
     floor: float | None
     ceiling: float | None
-    without: dict[str, InputLoss]
     observed_variance: list[float | None]
     quantiles: list[list[float]]
-    persistence: list[Persistence] = field(default_factory=list)
-    kriging: list[float] | None = None
-    hole_width: float = 1
 
     def bounded(self, values: np.ndarray) -> np.ndarray:
         low = -np.inf if self.floor is None else self.floor
         return values.astype(np.float32).clip(low, np.inf if self.ceiling is None else self.ceiling)
+
+
+@dataclass(frozen=True)
+class Calibration(BaseCalibration):
+    links: list[CalibratedLink]
+    """Those with any weight: the published one, and regressions for months with other layers."""
+    sight: Sight
 
 
 class Estimate(NamedTuple):
@@ -49,7 +65,7 @@ def blend(fallback: np.ndarray, candidate: np.ndarray, weight: np.ndarray | floa
 def fill_formula(
     output: OutputLayer,
     month: int,
-    calibration: Calibration,
+    calibration: BaseCalibration,
     predictions: np.ndarray,
     weights: tuple[np.ndarray, np.ndarray],
     correction: np.ndarray | float = 0,

@@ -1,6 +1,7 @@
 """The 90% interval: its size by place and season, and its shape by nearness to a bound."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,6 +10,24 @@ from eo_fill.model.data.patches import Setup
 
 COVERAGE = 0.9
 GAUSSIAN_HALF_WIDTH = 1.645
+
+
+@dataclass(frozen=True)
+class GapWidths:
+    """The interval is widened by `factor * age**growth`, at `age` months from an observation."""
+
+    longest: int
+    """The greatest age that was validated."""
+    factor: float
+    growth: float
+    in_holes: float = 1
+
+    def of(self, age: np.ndarray, after_time: np.ndarray, after_space: np.ndarray) -> np.ndarray:
+        """The error's size in spreads, given the shares of variance that kriging left."""
+        by_age = self.factor * age.astype(np.float32) ** self.growth
+        # Near the rim of a hole its own calibration applies; deep inside, that of a whole month.
+        calibrated = by_age**after_space * self.in_holes ** (1 - after_space)
+        return np.sqrt(after_space * after_time**after_space) * calibrated
 
 
 def measure_spread(setup: Setup, errors: Iterable[tuple[int, np.ndarray]]) -> np.ndarray:

@@ -1,101 +1,163 @@
 """One layer's month: the fill, its interval and its flags."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
-from eo_fill.core.months import from_ordinal, ordinal
-from eo_fill.model.fill.filled_month import Flag
+from eo_fill.core.cube import LayerCube
+from eo_fill.core.months import from_ordinal
+from eo_fill.model.data.scaled_layers import OutputLayer
+from eo_fill.model.fill.correction import Correction, Corrector
+from eo_fill.model.fill.filled_month import NOTHING_FILLED, Fields, Flag, Provenance
 from eo_fill.model.fill.first_guess import FirstGuess
-from eo_fill.model.fill.intervals import headroom_class
-from eo_fill.model.keys import months_in_sight
-from eo_fill.model.kriging.correction import Corrector
-from eo_fill.model.kriging.local_kriging import Covariance
+from eo_fill.model.fill.formula import BaseCalibration
+from eo_fill.model.fill.intervals import GapWidths, headroom_class
+from eo_fill.model.keys import months_around
 from eo_fill.model.manifest import Validation
+from eo_fill.model.topology import CLIMATOLOGY, Node
 
 MASKS_KEPT = 80
 
-
-@dataclass(frozen=True)
-class GapWidths:
-    """The interval is widened by `factor * age**growth`, at `age` months from an observation."""
-
-    longest: int
-    """The greatest age that was validated."""
-    factor: float
-    growth: float
+Masks = Callable[[int], np.ndarray | None]
 
 
 @dataclass(frozen=True)
 class ValidationDescription:
     summary: Validation
     widths: GapWidths
+    correction: Correction
+
+
+@dataclass(frozen=True)
+class Fill:
+    """Maps of a month's estimates and of how they came about. Only the `gaps` count."""
+
+    gaps: np.ndarray
+    values: np.ndarray
+    size: np.ndarray
+    """Of the error, in the layer's units."""
+    by_link: np.ndarray
+    corrected: np.ndarray
+    extrapolated: np.ndarray
+    node: Node | None
+    predictors: list[str]
+    age: np.ndarray
+    after_space: np.ndarray
 
 
 class LayerFiller:
-    def __init__(self, first_guess: FirstGuess, widths: GapWidths) -> None:
-        self.first_guess, self.widths = first_guess, widths
-        self.output, self.setup = first_guess.output, first_guess.graph.setup
-        kriging, persistence = first_guess.calibration.kriging, first_guess.calibration.persistence
-        covariance = Covariance(first_guess.artifact["modes"], kriging) if kriging else None
-        self.corrector = Corrector(
-            self.setup, self.output.domain, first_guess.residual, persistence, covariance
+    def __init__(
+        self, first_guess: FirstGuess, cube: LayerCube, widths: GapWidths, correction: Correction
+    ) -> None:
+        """`cube` has every observation, trusted or not."""
+        self.first_guess, self.cube, self.widths, self.correction = (
+            first_guess,
+            cube,
+            widths,
+            correction,
         )
-        self._seen = lru_cache(MASKS_KEPT)(
-            lambda month: np.isfinite(first_guess.cube.read(first_guess.layer, from_ordinal(month)))
+        self.layer, self.output, self.setup = (
+            first_guess.layer,
+            first_guess.output,
+            first_guess.graph.setup,
         )
+        self.calibration, self.estimate = first_guess.calibration, first_guess.estimate
+        links = self.calibration.links
+        self.predictors = tuple(dict.fromkeys(name for link in links for name in link.predictors))
+        self.corrector, self._seen = Corrector(first_guess), seen_cells(cube, self.layer)
 
-    def fill(self, month: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Values, flags, and the interval's lower and upper ends."""
-        first_guess, calibration = self.first_guess, self.first_guess.calibration
-        observed = first_guess.observed(month)
-        gaps = self.output.domain & np.isnan(observed)
-        flag = np.where(np.isnan(observed), Flag.OUTSIDE_DOMAIN, Flag.OBSERVED).astype(np.uint8)
-        if not gaps.any():
-            return observed.copy(), flag, observed.copy(), observed.copy()
+    def missing(self, month: int) -> list[str]:
+        return [name for name in self.predictors if not self.first_guess.is_present(name, month)]
 
-        spread = first_guess.spread(month)
+    def fill(self, month: int) -> tuple[Fields, Provenance]:
+        observed = self.cube.read(self.layer, from_ordinal(month))
+        fillable = self.first_guess.graph.survey(self.layer).fillable(month) & self.output.domain
+        gaps = fillable & np.isnan(observed)
+        fill = self.estimates(month, gaps) if gaps.any() else None
+        return assemble(self.output, self.calibration, observed, fill)
+
+    def estimates(self, month: int, gaps: np.ndarray) -> Fill:
+        first_guess, output, method = self.first_guess, self.output, self.setup.method
         residual = np.zeros(self.setup.shape, np.float32)
         after_time = after_space = np.ones_like(residual)
-        if self.corrector.persistence:
-            residual, after_time, after_space = self.corrector.correct(month)
-        values = first_guess.estimate(month, residual * spread).values
-
-        age = self.ages(month, gaps)
-        by_age = self.widths.factor * age.astype(np.float32) ** self.widths.growth
-        # Near the rim of a hole its own calibration applies; deep inside, that of a whole month.
-        calibrated = by_age**after_space * calibration.hole_width ** (1 - after_space)
-        size = (
-            spread * self.output.scale * np.sqrt(after_space * after_time**after_space) * calibrated
+        if method.corrects_residuals:
+            residual, after_time, after_space = self.corrector.correct(month, self.correction)
+        longest, later = self.widths.longest, method.memory.later_months
+        around = {
+            *months_around(month, longest, later, self.setup.last),
+            *self.corrector.in_sight(month),
+        }
+        age = ages_of(month, gaps, around, self._seen, longest)
+        spread = first_guess.spread(month) * output.scale
+        if (unseen_season := output.count[month % 12] == 0).any():
+            # Its climatology is borrowed from other months, which may differ as much as any do.
+            borrowed = np.hypot(spread, output.mean.std(0))
+            spread = np.where(unseen_season, borrowed, spread)
+        link, missing = first_guess.link(month), self.missing(month)
+        return Fill(
+            gaps,
+            self.estimate(month, residual).values,
+            spread * self.widths.of(age, after_time, after_space),
+            by_link=first_guess.weight(month, link) > 0,
+            corrected=after_space * after_time < method.kriging.notable,
+            extrapolated=((age > longest) | unseen_season) & (after_space > 0.5),
+            node=link.node if link else None,
+            predictors=[n for n in link.predictors + link.statics if n not in missing]
+            if link
+            else [],
+            age=age,
+            after_space=after_space,
         )
-        classes = headroom_class(values, size.clip(1e-38), calibration.floor, self.setup)
-        below, above = np.array(calibration.quantiles).T
-        lower = calibration.bounded(values - below[classes] * size)
-        upper = calibration.bounded(values + above[classes] * size)
 
-        kind = np.where(first_guess.link_weight(month) > 0, Flag.LINK, Flag.CLIMATOLOGY)
-        unseen_season = self.output.count[month % 12] == 0
-        kind[after_space * after_time < self.setup.method.kriging.notable] = Flag.RESIDUAL_CORRECTED
-        kind[((age > self.widths.longest) | unseen_season) & (after_space > 0.5)] = (
-            Flag.EXTRAPOLATED
-        )
-        flag[gaps] = kind[gaps]
-        values, lower, upper = (np.where(gaps, field, observed) for field in (values, lower, upper))
-        return values, flag, lower, upper
 
-    def ages(self, month: int, gaps: np.ndarray) -> np.ndarray:
-        """Months to each gap cell's nearest observation; one past the longest validated at most."""
-        longest = self.widths.longest
-        age, unresolved = np.full(gaps.shape, longest + 1), gaps.copy()
-        in_sight = months_in_sight(
-            from_ordinal(month), longest, self.corrector.reach, from_ordinal(self.setup.last)
-        )
-        for other in sorted(map(ordinal, in_sight), key=lambda other: abs(other - month)):
-            if not unresolved.any():
-                break
-            if self.first_guess.is_observed(self.first_guess.layer, other):
-                found = unresolved & self._seen(other)
-                age[found] = abs(other - month)
-                unresolved &= ~found
-        return age
+def seen_cells(cube: LayerCube, layer: str) -> Masks:
+    @lru_cache(MASKS_KEPT)
+    def seen(month: int) -> np.ndarray | None:
+        has_any = cube.digest(layer, from_ordinal(month)) is not None
+        return np.isfinite(cube.read(layer, from_ordinal(month))) if has_any else None
+
+    return seen
+
+
+def ages_of(
+    month: int, gaps: np.ndarray, months: Iterable[int], seen: Masks, longest: int
+) -> np.ndarray:
+    """Months to each gap cell's nearest observation; one past the longest validated at most."""
+    age, unresolved = np.full(gaps.shape, longest + 1), gaps.copy()
+    for other in sorted(months, key=lambda other: abs(other - month)):
+        if not unresolved.any():
+            break
+        if (cells := seen(other)) is not None:
+            age[unresolved & cells] = min(abs(other - month), longest + 1)
+            unresolved &= ~cells
+    return age
+
+
+def interval(output: OutputLayer, calibration: BaseCalibration, fill: Fill) -> list[np.ndarray]:
+    classes = headroom_class(fill.values, fill.size.clip(1e-38), calibration.floor, output.setup)
+    below, above = np.array(calibration.quantiles).T
+    return [calibration.bounded(fill.values + end[classes] * fill.size) for end in (-below, above)]
+
+
+def assemble(
+    output: OutputLayer, calibration: BaseCalibration, observed: np.ndarray, fill: Fill | None
+) -> tuple[Fields, Provenance]:
+    flag = np.where(output.domain, Flag.UNOBSERVED_SEASON, Flag.OUTSIDE_DOMAIN).astype(np.uint8)
+    flag[np.isfinite(observed)] = Flag.OBSERVED
+    if fill is None:
+        fields = Fields(observed.copy(), flag, observed.copy(), observed.copy())
+        return fields, Provenance(NOTHING_FILLED, [])
+    near = np.where(
+        fill.corrected, Flag.RESIDUAL_CORRECTED, np.where(fill.by_link, Flag.LINK, Flag.CLIMATOLOGY)
+    )
+    far = np.where(fill.by_link, Flag.EXTRAPOLATED, Flag.EXTRAPOLATED_CLIMATOLOGY)
+    flag[fill.gaps] = np.where(fill.extrapolated, far, near)[fill.gaps]
+    estimates = fill.values, *interval(output, calibration, fill)
+    values, lower, upper = (np.where(fill.gaps, field, observed) for field in estimates)
+    by_link = fill.node is not None and fill.by_link[fill.gaps].any()
+    provenance = (
+        Provenance(str(fill.node), fill.predictors) if by_link else Provenance(CLIMATOLOGY, [])
+    )
+    return Fields(values, flag, lower, upper), provenance

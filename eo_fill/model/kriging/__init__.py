@@ -1,1 +1,1 @@
-"""Carrying residuals into gaps, in space and time."""
+"""Kriging a map into its holes."""

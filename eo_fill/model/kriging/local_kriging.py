@@ -1,6 +1,7 @@
 """Local kriging of a residual map into its holes.
 
-The covariance mixes that of past residual maps, tapered with distance, with a stationary one.
+The covariance mixes that of past residual maps, tapered with distance, with a stationary one and
+with that of some covariates, whose local slopes are thereby fitted month by month.
 Each small block of cells is solved from a bounded set of neighbours, so cost grows with the holes.
 """
 
@@ -24,6 +25,16 @@ class Covariance:
     modes: np.ndarray
     """(cell, map): weighted past residuals, whose products are the sample covariance."""
     parameters: Sequence[float]
+    """Those of `KrigingSettings.first_guess`, and then a variance for each covariate."""
+    covariates: np.ndarray | None = None
+    """(covariate, lat, lon)"""
+
+    def at(self, cells: np.ndarray) -> tuple[np.ndarray, Tensor]:
+        """The modes and the covariates, along a last axis."""
+        if self.covariates is None:
+            return self.modes[cells], torch.zeros(*cells.shape, 0)
+        flat = self.covariates.reshape(len(self.covariates), -1)
+        return self.modes[cells], torch.from_numpy(flat[:, cells]).movedim(0, -1)
 
 
 def _by_distance(blocks: Blocks, parameters: Tensor) -> tuple[Tensor, Tensor]:
@@ -31,12 +42,13 @@ def _by_distance(blocks: Blocks, parameters: Tensor) -> tuple[Tensor, Tensor]:
 
     Both are looked up by offset, of which there are far fewer than there are pairs of cells.
     """
-    taper, smooth_share, smooth_length, rough_share, rough_length, _ = parameters
+    taper, smooth_share, smooth_length, rough_share, rough_length, _, *eastward = parameters
     stretches, table = np.unique(blocks.stretch, return_inverse=True)
     steps = torch.arange(1.0 - blocks.side, blocks.side)
-    across = torch.from_numpy(stretches).float()[:, None, None] * steps
-    distance = torch.hypot(steps[:, None], across).flatten()
-    fading, reach = distance / taper, distance / smooth_length
+    # Never quite 0, where a distance has no gradient.
+    across = torch.from_numpy(stretches).float()[:, None, None] * steps + 1e-12
+    distance, apart = (torch.hypot(steps[:, None], across * own).flatten() for own in eastward)
+    fading, reach = apart / taper, distance / smooth_length
     tapered = (1 + fading) * torch.exp(-fading)
     stationary = smooth_share * (1 + reach) * torch.exp(-reach)
     stationary = stationary + rough_share * torch.exp(-distance / rough_length)
@@ -49,14 +61,19 @@ def _by_distance(blocks: Blocks, parameters: Tensor) -> tuple[Tensor, Tensor]:
     )
 
 
-def _solve(blocks: Blocks, modes: np.ndarray, parameters: Tensor) -> tuple[Tensor, Tensor]:
+def solve(
+    blocks: Blocks, modes: np.ndarray, covariates: Tensor, parameters: Tensor
+) -> tuple[Tensor, Tensor]:
     """Each own cell's weights on its block's neighbours, and the share of its variance left."""
-    (_, smooth_share, _, rough_share, _, nugget), count = parameters, blocks.neighbours
+    parameters, variances = parameters.tensor_split([len(parameters) - covariates.shape[-1]])
+    (_, smooth_share, _, rough_share, _, nugget, _, _), count = parameters, blocks.neighbours
     shapes = torch.from_numpy(to_single(modes))
     size = torch.linalg.vector_norm(shapes, dim=-1).clamp(min=0.05**0.5)
     shapes /= size[..., None]
     tapered, stationary = _by_distance(blocks, parameters)
     correlation = stationary.addcmul_(tapered, products(shapes, shapes[:, :count]))
+    slopes = covariates * variances.sqrt() / size[..., None]
+    correlation = correlation.baddbmm_(slopes, slopes[:, :count].mT)
     usable = torch.from_numpy(blocks.usable)
     if not usable[:, :count].all():
         correlation = correlation * usable.float()[..., None] * usable[:, None, :count].float()
@@ -72,7 +89,8 @@ def _solve(blocks: Blocks, modes: np.ndarray, parameters: Tensor) -> tuple[Tenso
         # Rounding can break a nearly singular system; more noise only makes the estimate shyer.
         cholesky = factorised(noise + 0.05 * torch.from_numpy(cholesky.failed)[:, None])
     whitened = cholesky.solve(correlation[:, count:])
-    left = 1 - whitened.square().sum(-1) / (1 + smooth_share + rough_share + noise)
+    variance = 1 + smooth_share + rough_share + noise + slopes[:, count:].square().sum(-1)
+    left = 1 - whitened.square().sum(-1) / variance
     weights = cholesky.solve(whitened, transposed=True) / size[:, None, :count]
     return weights * size[:, count:, None], left.clamp(min=1e-4)
 
@@ -89,12 +107,15 @@ class Kriging:
         if covariance is None or not (known.any() and wanted.any()):
             return
         neighbourhoods = Neighbourhoods(setup, known, wanted)
-        parameters, count = torch.tensor(covariance.parameters), setup.method.kriging.neighbours
+        parameters, count = (
+            torch.tensor(covariance.parameters).float(),
+            setup.method.kriging.neighbours,
+        )
         for start in range(0, len(neighbourhoods.corners), BLOCKS_AT_ONCE):
             blocks = neighbourhoods.blocks(neighbourhoods.corners[start : start + BLOCKS_AT_ONCE])
             if not len(blocks.cells):
                 continue
-            weights, left = _solve(blocks, covariance.modes[blocks.cells], parameters)
+            weights, left = solve(blocks, *covariance.at(blocks.cells), parameters)
             block, own = np.nonzero(blocks.usable[:, count:])
             cells = blocks.cells[block, count + own]
             self.left.ravel()[cells] = left.numpy()[block, own]
@@ -108,77 +129,3 @@ class Kriging:
         for cells, block, sources, weights in self._groups:
             completed.ravel()[cells] = np.vecdot(to_single(weights), known.take(sources)[block])
         return completed
-
-
-def _inpaint(setup: Setup, field: np.ndarray) -> np.ndarray:
-    """A quick, smooth completion, for maps that only serve to estimate the covariance."""
-    known = np.isfinite(field)
-    values, weights = zeroed(field), known.astype(np.float32)
-    guess = np.zeros_like(values)
-    for radius in (6, 2.5, 1):
-        guess = (setup.blur(values, radius) + 0.02 * guess) / (setup.blur(weights, radius) + 0.02)
-    return np.where(known, field, guess)
-
-
-@dataclass(frozen=True)
-class _Trial:
-    """Blocks of holes that were cut in a known map."""
-
-    blocks: Blocks
-    modes: np.ndarray
-    values: Tensor
-
-    def errors(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
-        weights, left = _solve(self.blocks, self.modes, parameters)
-        around, own = self.values.tensor_split([self.blocks.neighbours], 1)
-        return (weights * around[:, None]).sum(-1) - own, left
-
-
-def fit_covariance(
-    setup: Setup, maps: np.ndarray, importance: np.ndarray, seed: int
-) -> tuple[Covariance, np.ndarray]:
-    """Learn from (month, lat, lon) residuals, by cutting holes in some and refilling them.
-
-    Also returns the errors in those holes, over the standard deviation that kriging expected.
-    """
-    random, settings = np.random.default_rng(seed), setup.method.kriging
-    count = settings.neighbours
-    counts = np.isfinite(maps).sum((1, 2))
-    weights = (counts / counts.max()) ** 4
-    by_map = np.empty((len(maps), setup.size), np.float16)
-    for index, weight in enumerate(weights / weights.sum()):
-        by_map[index] = to_half(_inpaint(setup, maps[index]).ravel() * float(weight) ** 0.5)
-    modes = np.ascontiguousarray(by_map.T)
-
-    trials = []
-    for index in random.choice(len(maps), settings.tuning_maps, p=weights / weights.sum()):
-        noise = setup.blur(random.normal(size=setup.shape), random.choice(settings.hole_radii))
-        observed = np.isfinite(maps[index])
-        hidden = observed & (noise <= np.quantile(noise[observed], settings.hole_share))
-        neighbourhoods = Neighbourhoods(setup, observed & ~hidden, hidden)
-        blocks = neighbourhoods.blocks(random.choice(neighbourhoods.corners, 4))
-        # A map must not help to predict itself, nor may its neighbours in time.
-        others = np.abs(np.arange(len(maps)) - index) > 1
-        values = np.where(blocks.usable, maps[index].take(blocks.cells), 0)
-        if len(values):
-            trials.append(_Trial(blocks, modes[blocks.cells] * others, torch.from_numpy(values)))
-
-    logs = torch.tensor(settings.first_guess).log().requires_grad_()
-    if not trials:  # no hole had an observation within reach
-        return Covariance(modes, settings.first_guess), maps[np.isfinite(maps)]
-    optimiser = torch.optim.Adam([logs], 0.25, betas=(0.7, 0.95))
-    for step in range(settings.tuning_steps):
-        loss = torch.tensor(1e-12)
-        for trial in (trials[index] for index in random.choice(len(trials), 2)):
-            weight = (importance.take(trial.blocks.cells) * trial.blocks.usable)[:, count:]
-            loss = loss + (trial.errors(logs.exp())[0].square() * torch.from_numpy(weight)).sum()
-        optimiser.zero_grad()
-        loss.log().backward()
-        optimiser.step()
-        optimiser.param_groups[0]["lr"] = 0.25 * min(1, 2 - 2 * step / settings.tuning_steps)
-
-    parameters, surprises = logs.detach().exp(), []
-    for trial in trials:
-        errors, left = trial.errors(parameters)
-        surprises.append((errors / left.sqrt()).numpy()[trial.blocks.usable[:, count:]])
-    return Covariance(modes, parameters.tolist()), np.concatenate(surprises)

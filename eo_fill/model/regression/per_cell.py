@@ -6,8 +6,8 @@ of terms has one penalty for the whole layer, learned by leaving out blocks of m
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import chain
+from functools import lru_cache, partial
+from itertools import chain, compress
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from eo_fill.model.data.arrays import blur, finite, to_half
 from eo_fill.model.data.patches import Patch
 from eo_fill.model.data.scaled_layers import OutputLayer
 from eo_fill.model.hypergraph import Hypergraph, Predictor
+from eo_fill.model.regression.penalties import CellSample, tune_penalties
 from eo_fill.model.regression.ridge import fit_in_groups
 from eo_fill.model.regression.terms import (
     Term,
@@ -30,6 +31,8 @@ from eo_fill.model.topology import REGRESSION, SEASONAL, Node
 
 LOO_CORRECTIONS = "cache_loo_correction"
 """Each labelled month's leave-one-out residual, less its residual in the fit."""
+DRIFTS = "cache_drift"
+"""What was fitted as drift and is not predicted, in the labelled months."""
 _CHUNK_VALUES = 8_000_000
 
 
@@ -37,6 +40,7 @@ _CHUNK_VALUES = 8_000_000
 class RegressionDescription:
     terms: list[Term]
     """One for each map of coefficients."""
+    inputs: tuple[str, ...]
     pooling: float = 0
     """Cells are fitted alone, so this share of a response's finest detail is sampling error."""
 
@@ -44,16 +48,17 @@ class RegressionDescription:
 class Regression:
     """The seasonal one reads no inputs."""
 
-    def __init__(self, artifact: Artifact, graph: Hypergraph, node: Node) -> None:
-        self.artifact, self.output, self.method = artifact, graph.output(node.layer), graph.method
-        self.inputs = {
-            name: graph.input(name) for name in graph.setup.inputs if node.kind == REGRESSION
-        }
+    def __init__(
+        self, graph: Hypergraph, layer: str, inputs: Sequence[str], rotation: np.ndarray | None
+    ) -> None:
+        """Without a `rotation`, it has no terms that join the inputs' patterns."""
+        self.output, self.method, self.rotation = graph.output(layer), graph.method, rotation
+        self.inputs = {name: graph.input(name) for name in inputs}
         self.shared = lru_cache(1)(self._shared)
 
     def _shared(self, *months: int) -> dict[Term, np.ndarray]:
-        rotation, labelled = self.artifact["rotation"], self.output.months
-        return shared_values(self.inputs, rotation, labelled, np.array(months), self.method)
+        labelled = self.output.months
+        return shared_values(self.inputs, self.rotation, labelled, np.array(months), self.method)
 
     def values(self, patch: Patch, terms: Sequence[Term]) -> tuple[Tensor, Iterator[Tensor]]:
         """The shared terms as (term, month), and a map for each local one."""
@@ -81,16 +86,33 @@ class Regression:
             np.multiply(values[:, 0].T.numpy(), gain.numpy(), out=design[:, index].numpy())
         return design
 
-    def predict(self, patch: Patch) -> Tensor:
+    def sample(self, seed: int) -> CellSample:
+        """All its terms, on cells that are drawn by their importance."""
+        output, random = self.output, np.random.default_rng(seed)
+        chance = output.importance.ravel().astype(np.float64)
+        count = self.method.regression.tuning_cells
+        cells = random.choice(len(chance), count, p=chance / chance.sum())
+        terms = [*self.shared(*output.months), *local_terms(self.inputs)]
+        target, observed = _target(output, cells)
+        patch = Patch(np.array(output.months), cells[None, None])
+        design, anomalies = self.design(patch, terms), patch.read(output.labels)[:, 0].nan_to_num()
+        gram = anomalies.double() @ anomalies.double().T
+        independent = max(float(gram.trace() ** 2 / gram.square().sum().clamp(min=1e-30)), 1)
+        return CellSample(
+            terms, design.mul_(observed[:, None]), observed, target, independent, random
+        )
+
+    def predict(self, artifact: Artifact, patch: Patch) -> Tensor:
         if patch.halo:
-            return patch.with_halo(self.predict(self.output.setup.whole(patch.months.tolist())))
-        terms = self.artifact.description(RegressionDescription).terms
+            whole = self.output.setup.whole(patch.months.tolist())
+            return patch.with_halo(self.predict(artifact, whole))
+        terms = artifact.description(RegressionDescription).terms
         shared, local = self.values(patch, terms)
         order = sorted(range(len(terms)), key=lambda index: terms[index].is_local)
         cycle, response = torch.zeros(patch.shape), torch.zeros(patch.shape)
         for index, values in zip(order, chain(shared[..., None, None], local), strict=True):
             total = cycle if terms[index].is_cycle else response
-            total.addcmul_(values, patch.take(self.artifact["coefficients"][index]))
+            total.addcmul_(values, patch.take(artifact["coefficients"][index]))
         return cycle + response * self.season_gain(patch) - patch.by_season(self.output.cycle)
 
 
@@ -99,51 +121,70 @@ def load(graph: Hypergraph, node: Node) -> Predictor:
     if graph.uses_caches:
         maps = artifact.maps(PREDICTIONS)
         return lambda patch: patch.read(maps)
-    regression = Regression(artifact, graph, node)
-    pooling = artifact.description(RegressionDescription).pooling
+    described = artifact.description(RegressionDescription)
+    regression = Regression(graph, node.layer, described.inputs, artifact["rotation"])
 
     def pooled(patch: Patch) -> Tensor:
-        fitted = regression.predict(patch)
+        fitted = regression.predict(artifact, patch)
         seasonal = graph.predict(Node(SEASONAL, node.layer), patch)
-        return fitted - pooling * _detail(patch, output, fitted - seasonal)
+        return fitted - described.pooling * _detail(patch, output, fitted - seasonal)
 
-    return pooled if node.kind == REGRESSION else regression.predict
+    return pooled if node.kind == REGRESSION else partial(regression.predict, artifact)
 
 
-def fit_regression(out: Artifact, graph: Hypergraph, node: Node, seed: int) -> None:
-    regression, setup, output = Regression(out, graph, node), graph.setup, graph.output(node.layer)
-    out.save(rotation=joint_rotation(regression.inputs, setup))
-    terms, spreads = _tune(regression, np.random.default_rng(seed))
-    coefficients = out.allocate("coefficients", (len(terms), setup.size))
+def fit_regression(
+    out: Artifact, graph: Hypergraph, layer: str, inputs: tuple[str, ...], seed: int
+) -> None:
+    setup, output, settings = graph.setup, graph.output(layer), graph.method.regression
+    out.save(rotation=joint_rotation({name: graph.input(name) for name in inputs}, setup))
+    regression = Regression(graph, layer, inputs, out["rotation"])
+    tuned = tune_penalties(regression.sample(seed), settings)
+    terms = tuned.terms
+    dropped = torch.tensor([t.name == "drift" and not settings.predicts_drift for t in terms])
+    stored = list(compress(terms, ~dropped))
+    coefficients = out.allocate("coefficients", (len(stored), setup.size))
     # For labelled cells the cached prediction is cross-validated, so that what builds on it meets
     # the same errors in training as in a real gap.
     predictions = out.allocate_maps(PREDICTIONS, setup.months, setup.shape)
     corrections = out.allocate_maps(LOO_CORRECTIONS, output.months, setup.shape)
+    drifts = out.allocate_maps(DRIFTS, output.months[: None if dropped.any() else 1], setup.shape)
     labelled, domain = torch.tensor(output.months) - setup.first, np.flatnonzero(output.domain)
     chunk = max(1, _CHUNK_VALUES // (len(terms) * len(setup.months)))
-    block = graph.method.regression.block
     for start in range(0, len(domain), chunk):
         cells = domain[start : start + chunk]
         patch = Patch(np.array(setup.months), cells[None, None])
         design, (target, observed) = regression.design(patch, terms), _target(output, cells)
+        fits = fit_in_groups(design, labelled, observed, target, tuned.penalties, settings.block)
         groups = [
             (
-                one.coefficients,
-                one.prediction,
-                one.residual,
-                one.without_block(),
-                one.without_month(),
+                fit.coefficients,
+                fit.prediction,
+                fit.residual,
+                fit.without_block(),
+                fit.without_month(),
             )
-            for one in fit_in_groups(design, labelled, observed, target, spreads**-2, block)
+            for fit in fits
         ]
         slopes, fitted, residual, by_block, by_month = map(torch.cat, zip(*groups, strict=True))
         fitted -= patch.by_season(output.cycle)[:, 0].T
         fitted[:, labelled] += residual - by_block
-        results = (coefficients, slopes), (predictions, fitted), (corrections, by_month - residual)
-        for stored, values in results:
-            stored.reshape(len(stored), -1)[:, cells] = to_half(values.T.numpy())
-    seasonal = graph.artifacts.get(Node(SEASONAL, node.layer))
-    out.describe(RegressionDescription(terms, _pool(out, output, seasonal) if seasonal else 0))
+        if dropped.any():
+            fitted -= (drift := (slopes[:, None, dropped] @ design[:, dropped])[:, 0])
+            drifts.reshape(len(drifts), -1)[:, cells] = to_half(drift[:, labelled].T.numpy())
+        results = slopes[:, ~dropped], fitted, by_month - residual
+        for maps, values in zip((coefficients, predictions, corrections), results, strict=True):
+            maps.reshape(len(maps), -1)[:, cells] = to_half(values.T.numpy())
+    seasonal = graph.artifacts.get(Node(SEASONAL, layer))
+    pooling = _pool(out, output, seasonal) if seasonal else 0
+    out.describe(RegressionDescription(stored, inputs, pooling))
+
+
+def labels_less_drift(graph: Hypergraph, node: Node, patch: Patch) -> Tensor:
+    """What is to be learned on top of a regression. A drift could only be learned by heart."""
+    labels = patch.read(graph.output(node.layer).labels)
+    if graph.method.regression.predicts_drift:
+        return labels
+    return labels - patch.read(graph.artifacts[node].maps(DRIFTS, absent=0))
 
 
 def _target(output: OutputLayer, cells: np.ndarray) -> tuple[Tensor, Tensor]:
@@ -151,49 +192,6 @@ def _target(output: OutputLayer, cells: np.ndarray) -> tuple[Tensor, Tensor]:
     patch = Patch(np.array(output.months), cells[None, None])
     values = (patch.read(output.labels) + patch.by_season(output.cycle))[:, 0].T.contiguous()
     return values.nan_to_num(), finite(values).float()
-
-
-def _tune(regression: Regression, random: np.random.Generator) -> tuple[list[Term], Tensor]:
-    """The terms worth keeping, and the prior standard deviation of each one's coefficient."""
-    output, settings = regression.output, regression.method.regression
-    chance = output.importance.ravel().astype(np.float64)
-    cells = random.choice(len(chance), settings.tuning_cells, p=chance / chance.sum())
-    terms = [*regression.shared(*output.months), *local_terms(regression.inputs)]
-    target, observed = _target(output, cells)
-    patch = Patch(np.array(output.months), cells[None, None])
-    every_month = torch.arange(len(output.months))
-    design = regression.design(patch, terms).mul_(observed[:, None])
-
-    groups = list(dict.fromkeys((term.name, term.layer) for term in terms))
-    group = torch.tensor([groups.index((term.name, term.layer)) for term in terms])
-    guess = torch.tensor([settings.priors[name] for name, _ in groups]).log()
-    log_prior = guess.clone().requires_grad_()
-
-    def spreads(logs: Tensor) -> Tensor:
-        return logs.exp().clamp(max=settings.largest_prior).sqrt()[group]
-
-    optimiser, visited = torch.optim.Adam([log_prior], 0.25, betas=(0.7, 0.95)), []
-    for _ in range(settings.tuning_steps):
-        batch = torch.from_numpy(random.choice(len(cells), settings.tuning_batch, replace=False))
-        penalty = spreads(log_prior) ** -2
-        problem = design[batch], every_month, observed[batch], target[batch], penalty.detach()
-        fits = fit_in_groups(*problem, settings.block)
-        errors, gradients = zip(*(fit.error_and_gradient() for fit in fits), strict=True)
-        # This has the gradient of the mean error's logarithm.
-        loss = penalty @ sum(gradients) / (sum(errors) + 1e-9 * target[batch].numel())
-        # A short record cannot tell the groups apart well, so it stays nearer the first guess.
-        departure = 0.05 / len(output.months) * (log_prior - guess).square().sum()
-        optimiser.zero_grad()
-        (loss + departure).backward()
-        optimiser.step()
-        visited.append(log_prior.detach().clone())
-
-    # The mean of the later steps is steadier than the last one.
-    learned = spreads(torch.stack(visited[len(visited) // 2 :]).mean(0))
-    influence = learned**2 * torch.linalg.vector_norm(design, dim=2).square().sum(0)
-    influence[[term.is_cycle for term in terms]] = torch.inf
-    kept = sorted(influence.argsort(descending=True, stable=True)[: settings.most_terms].tolist())
-    return [terms[index] for index in kept], learned[kept]
 
 
 def _detail(patch: Patch, output: OutputLayer, response: Tensor) -> Tensor:

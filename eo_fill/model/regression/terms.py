@@ -51,6 +51,18 @@ class _Surroundings:
         ahead, behind = (side.read(self.layer.smooth) for side in sides)
         return ahead.sub_(behind).nan_to_num_().mul_(self.settings.smoothing)
 
+    def fine_slope(self, axis: int) -> Tensor:
+        sides = (self.beside(sign * (1 - axis), sign * axis) for sign in (1, -1))
+        ahead, behind = (side.read(self.layer.anomaly) for side in sides)
+        return (ahead - behind).nan_to_num_()
+
+    def further(self, side: int) -> Tensor:
+        down, across = self.settings.further * np.array([(1, 0), (-1, 0), (0, 1), (0, -1)])[side]
+        return self.beside(down, across).read(self.layer.smooth).nan_to_num()
+
+    def lately(self, which: int) -> Tensor:
+        return self.smooth[2] if which else self.patch.read(self.layer.anomaly, 1).nan_to_num()
+
     def remembered(self, _: int) -> Tensor:
         total = self.smooth[1].clone()
         for lag in range(2, self.settings.memory + 1):
@@ -69,6 +81,9 @@ _LOCAL: dict[str, tuple[int, Callable[[_Surroundings, int], Tensor]]] = {
     "after": (1, lambda near, _: near.smooth[-1]),
     "remembered": (1, _Surroundings.remembered),
     "by season": (2, _Surroundings.by_season),
+    "fine slope": (2, _Surroundings.fine_slope),
+    "further": (4, _Surroundings.further),
+    "lately": (2, _Surroundings.lately),
 }
 """By name: how many terms each input has, and their values."""
 
@@ -85,7 +100,8 @@ def local_values(
 
     @cache
     def beside(down: int, across: int) -> Patch:
-        return Patch(patch.months, setup.neighbours[down, across].take(patch.cells))
+        rows, columns = np.divmod(patch.cells, setup.width)
+        return Patch(patch.months, setup.cells(rows + down, columns + across))
 
     for layer, own in groupby(terms, lambda term: term.layer):
         near = _Surroundings(setup, inputs[layer], patch, beside)
@@ -103,7 +119,7 @@ def joint_rotation(inputs: Inputs, setup: Setup) -> np.ndarray:
 
 def shared_values(
     inputs: Inputs,
-    rotation: np.ndarray,
+    rotation: np.ndarray | None,
     labelled: Sequence[int],
     months: np.ndarray,
     method: Method,
@@ -143,14 +159,21 @@ def _components(layer: InputLayer, months: Sequence[int]) -> np.ndarray:
 
 
 def _fields(
-    inputs: Inputs, rotation: np.ndarray, months: np.ndarray, method: Method
+    inputs: Inputs, rotation: np.ndarray | None, months: np.ndarray, method: Method
 ) -> Iterator[tuple[str, str, np.ndarray]]:
     """Principal components of whole fields, which carry influence from afar."""
     each, memory = max(method.regression.field_terms // len(inputs), 4), method.inputs.memory
+    waves = _harmonic(months, 1).T
     for name, layer in inputs.items():
-        own = _components(layer, months.tolist())[:, :each]
+        own, before = (_components(layer, (months - lag).tolist())[:, :each] for lag in (0, 1))
         yield "leading patterns", name, own[:, :3]
-        yield "finer patterns", name, own[:, 3:]
+        yield "finer patterns", name, own[:, 3:32]
+        yield "finest patterns", name, own[:, 32:]
+        yield "own patterns before", name, before[:, : each // 5]
+        by_season = [own[:, : each // 8] * wave[:, None] for wave in waves]
+        yield "own patterns by season", name, np.hstack(by_season)
+    if rotation is None:
+        return
 
     @cache
     def joint(lag: int) -> np.ndarray:
@@ -161,5 +184,4 @@ def _fields(
     yield "patterns after", "", joint(-1)
     remembered = np.sum([joint(lag) for lag in range(1, memory + 1)], axis=0)
     yield "patterns remembered", "", remembered / math.sqrt(memory)
-    waves = _harmonic(months, 1).T
     yield "patterns by season", "", np.hstack([joint(0) * wave[:, None] for wave in waves])

@@ -10,6 +10,7 @@ from eo_fill.config.presets import TreeSettings
 from eo_fill.model.artifacts import Artifact
 from eo_fill.model.data.patches import Patch
 from eo_fill.model.hypergraph import Hypergraph, Predictor
+from eo_fill.model.regression.per_cell import labels_less_drift
 from eo_fill.model.topology import Link, Node
 
 
@@ -24,7 +25,8 @@ def fit(out: Artifact, graph: Hypergraph, link: Link, seed: int) -> None:
     output = graph.output(layer)
 
     def example(patch: Patch) -> tuple[Tensor, Tensor, Tensor]:
-        remainder = patch.read(output.labels) - graph.linear_path(link, layer, patch)
+        remainder = labels_less_drift(graph, Node(link.skip, layer), patch)
+        remainder -= graph.linear_path(link, layer, patch)
         return graph.channels(link, patch), remainder, patch.take(output.importance)
 
     patches = graph.setup.sample(output.months, output.domain, settings.cells)

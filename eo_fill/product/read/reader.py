@@ -80,8 +80,8 @@ class PublishedLayer:
             name: _as_if_opened(_LazyField(field, None if name == "flag" else mask))
             for name, field in tiled.items()
         }
-        predictors = sorted({name for item in items for name in item.quality.predictors})
-        dataset = cf.layer_dataset(spec, [item.month for item in items], fields, predictors)
+        months, qualities = [item.month for item in items], [item.quality for item in items]
+        dataset = cf.layer_dataset(spec, months, fields, qualities)
         dataset.attrs |= {
             "eo_fill_release": self.release,
             "eo_fill_version": self.version,

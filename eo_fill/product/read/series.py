@@ -125,7 +125,7 @@ def _month_mean(
     widths = weights * (upper - lower)
     shrinkage = errors.shrinkage(widths) if errors and widths.any() else 1.0
     # Validation says nothing of gaps this long, where a drift may be common to every cell.
-    scaled = weights * np.where(flag == Flag.EXTRAPOLATED, max(shrinkage, 1), shrinkage)
+    scaled = weights * np.where(flags.is_extrapolated(flag), max(shrinkage, 1), shrinkage)
     mean = np.sum(weights * values)
     return {
         "value": mean,

@@ -19,6 +19,7 @@ FLAG_COLOURS = {
     "link": "#e07b00",
     "climatology": "#a9a9a9",
     "extrapolated": "#b5179e",
+    "extrapolated_climatology": "#d9a5d0",
 }
 OBSERVED_COLOUR, FILLED_COLOUR = FLAG_COLOURS["observed"], FLAG_COLOURS["link"]
 

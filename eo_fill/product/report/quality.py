@@ -1,5 +1,6 @@
 """The quality report. It reads the indexes and one month's maps, however long the record is."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,7 @@ def quality_report(store: Store, release: Release) -> str:
         release=release,
         layers=layers,
         colours=FLAG_COLOURS,
+        kinds=wording.GAP_KINDS,
         software=wording.SOFTWARE_VERSION,
         citation=wording.METHOD_CITATION,
     )
@@ -69,6 +71,7 @@ def _section(store: Store, index: Index) -> dict[str, Any]:
         "partly_filled": sum(item.quality.filled_share < 1 for item in filled),
         "wholly_filled": sum(item.quality.filled_share == 1 for item in filled),
         "pending": index.pending,
+        "links": Counter(item.quality.link for item in filled),
         "other_models": sorted({item.quality.model for item in items} - {spec.model_id}),
         "maps": _maps(store, index),
         "series": _series(index),

@@ -39,7 +39,10 @@ def variable_name(layer: str, field: str) -> str:
 
 
 def layer_dataset(
-    spec: LayerSpec, months: Sequence[Month], fields: Mapping[str, Any], predictors: list[str]
+    spec: LayerSpec,
+    months: Sequence[Month],
+    fields: Mapping[str, Any],
+    qualities: Sequence[Quality],
 ) -> xr.Dataset:
     """`fields` holds a (time, lat, lon) array, lazy or not, for each of `FIELDS`."""
     cells = spec.cells
@@ -58,7 +61,7 @@ def layer_dataset(
             "lon_bnds": (("lon", "bnds"), bounds_of(cells.lon_edges)),
             "crs": ((), np.int32(0), _WGS84),
         },
-        attrs=_global_attrs(spec, predictors),
+        attrs=_global_attrs(spec, qualities),
     )
 
 
@@ -155,14 +158,15 @@ def variable_attrs(
     return {"values": values, "flag": flag, **interval}
 
 
-def _global_attrs(spec: LayerSpec, predictors: list[str]) -> dict[str, Any]:
+def _global_attrs(spec: LayerSpec, qualities: Sequence[Quality]) -> dict[str, Any]:
+    predictors = sorted({name for quality in qualities for name in quality.predictors})
     credit = {"acknowledgement": spec.credit} if spec.credit else {}
     return {
         "Conventions": "CF-1.11, ACDD-1.3",
         "title": wording.title(spec),
         "summary": wording.summary(spec),
         "keywords": ", ".join(wording.keywords(spec)),
-        "source": wording.LINEAGE,
+        "source": wording.lineage(qualities),
         "history": f"Filled by eo-fill {wording.SOFTWARE_VERSION}",
         "references": wording.METHOD_CITATION,
         "license": spec.license,

@@ -18,4 +18,12 @@ def is_observed(flag: Any) -> Any:
 
 
 def is_filled(flag: Any) -> Any:
-    return ~is_observed(flag) & (flag != int(Flag.OUTSIDE_DOMAIN))
+    return ~is_observed(flag) & ~is_empty(flag)
+
+
+def is_empty(flag: Any) -> Any:
+    return (flag == int(Flag.OUTSIDE_DOMAIN)) | (flag == int(Flag.UNOBSERVED_SEASON))
+
+
+def is_extrapolated(flag: Any) -> Any:
+    return (flag == int(Flag.EXTRAPOLATED)) | (flag == int(Flag.EXTRAPOLATED_CLIMATOLOGY))

@@ -142,7 +142,7 @@ def collection_document(
         "description": f"{wording.summary(spec)}\n\n{warning}",
         "keywords": wording.keywords(spec),
         "license": spec.license,
-        "providers": _providers(spec, version, config),
+        "providers": _providers(index, version, config),
         "extent": {
             "spatial": {"bbox": [geometry.bounding_box(spec.cells)]},
             "temporal": {"interval": [extent]},
@@ -253,12 +253,13 @@ def _cube(spec: LayerSpec, extent: list[str]) -> Document:
     }
 
 
-def _providers(spec: LayerSpec, version: str, config: ProductConfig) -> list[Document]:
+def _providers(index: Index, version: str, config: ProductConfig) -> list[Document]:
+    spec = index.spec
     source = [{"name": spec.credit, "roles": ["producer"]}] if spec.credit else []
     software = {
         "name": "eo-fill",
         "roles": ["processor"],
-        "processing:lineage": wording.LINEAGE,
+        "processing:lineage": wording.lineage([item.quality for item in index.items]),
         "processing:level": "L4",
         "processing:version": version,
         "processing:software": {"eo-fill": wording.SOFTWARE_VERSION},

@@ -1,15 +1,43 @@
 """The sentences that the NetCDF files, the catalog and the report share."""
 
+from collections.abc import Sequence
 from importlib.metadata import version
 
-from eo_fill.product.spec.records import LayerSpec
+from eo_fill.product.spec.records import LayerSpec, Quality
 
 SOFTWARE_VERSION = version("eo-fill")
 METHOD_CITATION = (
     'Pirvu et al. (2023), "Multi-Task Hypergraphs for Semi-supervised Learning using Earth '
     'Observations", IEEE/CVF International Conference on Computer Vision Workshops.'
 )
-LINEAGE = "Observations kept as archived; gaps filled by regressions, neural networks and kriging."
+GAP_KINDS = {
+    "holes": "Holes in a month's map",
+    "gaps": "Whole months, between observed ones",
+    "ends": "Months before or after the record",
+}
+_MAKERS = {
+    "climatology": "the climatology and its trend",
+    "regression": "a regression on other layers",
+    "teacher": "an ensemble of regressions, trees and neural networks on other layers",
+}
+
+
+def lineage(qualities: Sequence[Quality]) -> str:
+    """What made these months."""
+    filled = [quality for quality in qualities if quality.filled_share]
+    if not filled:
+        return "Observations kept as archived; nothing was filled."
+    network = "a neural network on other layers, as a link of the hypergraph"
+    makers = {_MAKERS.get(quality.link.partition(".")[0], network) for quality in filled}
+    meanings = {meaning for quality in filled for meaning in quality.flag_shares}
+    if any(meaning.endswith("climatology") for meaning in meanings):
+        makers.add(_MAKERS["climatology"])
+    corrected = (
+        ", with kriging from observations nearby" if "residual_corrected" in meanings else ""
+    )
+    return (
+        f"Observations kept as archived; gaps filled by {', or '.join(sorted(makers))}{corrected}."
+    )
 
 
 def title(spec: LayerSpec) -> str:

@@ -17,7 +17,7 @@ from eo_fill.archive import Origin
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import digest_of
 from eo_fill.core.months import Month
-from eo_fill.model.fill.filled_month import Consistency, FilledMonth, Flag
+from eo_fill.model.fill.filled_month import FilledMonth, Flag
 from eo_fill.product.read.store import Store
 from eo_fill.product.report import pictures
 from eo_fill.product.spec import cf, flags, geometry, layout
@@ -39,7 +39,7 @@ def write_item(
     fields = {name: np.ascontiguousarray(getattr(filled, name), t) for name, t in cf.FIELDS.items()}
     if origin and origin.adjusted:
         fields["flag"] = np.where(fields["flag"] == Flag.OBSERVED, flags.ADJUSTED, fields["flag"])
-    quality = _quality(spec, fields["flag"], filled.consistency, origin)
+    quality = _quality(spec, fields["flag"], filled, origin)
     content = digest_of(
         month,
         spec.model_dump(exclude={"model"}),
@@ -50,7 +50,7 @@ def write_item(
         return previous.model_copy(update={"key": key})
 
     stacked = {name: field[np.newaxis] for name, field in fields.items()}
-    dataset = cf.with_coverage(cf.layer_dataset(spec, [month], stacked, quality.predictors))
+    dataset = cf.with_coverage(cf.layer_dataset(spec, [month], stacked, [quality]))
     dataset.attrs |= cf.quality_attrs(quality)
     netcdf, tiles = _netcdf(dataset, spec.name)
 
@@ -80,17 +80,17 @@ def write_item(
 
 
 def _quality(
-    spec: LayerSpec, flag: np.ndarray, consistency: Consistency, origin: Origin | None
+    spec: LayerSpec, flag: np.ndarray, filled: FilledMonth, origin: Origin | None
 ) -> Quality:
     counts = np.bincount(flag.ravel(), minlength=256)
-    counts[Flag.OUTSIDE_DOMAIN] = 0
+    counts[flags.is_empty(np.arange(256))] = 0
     valued = max(counts.sum(), 1)
     validation = spec.model.validation
     return Quality(
-        **consistency.model_dump(),
+        **filled.consistency.model_dump(),
         model=spec.model_id,
-        link=spec.model.link,
-        predictors=spec.model.predictors,
+        link=filled.provenance.link,
+        predictors=filled.provenance.predictors,
         filled_share=np.count_nonzero(flags.is_filled(flag)) / valued,
         flag_shares={name: counts[n] / valued for n, name in flags.MEANINGS.items() if counts[n]},
         source=source_name(origin),

@@ -78,7 +78,10 @@ def find_losses(store: Store, old: Release, new: Release, consent: Consent) -> l
             if not is_over(item.month) or (successor and successor.content == item.content):
                 continue
             for name in successor.quality.inputs_missing if successor else ():
-                is_asked = item.month in consent.months.get(name, ())
+                # One that is distrusted is still in the archive.
+                is_asked = item.month in consent.months.get(name, ()) or (
+                    successor and name in successor.quality.inputs_distrusted
+                )
                 if name in item.quality.inputs_present and not is_asked:
                     lost[name, "observations"].add(item.month)
             if item.month in consent.months.get(layer, ()):

@@ -13,6 +13,7 @@ import pandas as pd
 
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.grid import MAX_MAP_CELLS, Grid, check_size, from_centres, whole_globe
+from eo_fill.sources.formats import text_series
 from eo_fill.sources.formats.raw import NEO_NODATA, Declared, RawMap, ReadRequest, undated_months
 from eo_fill.sources.names import neo_name
 
@@ -32,8 +33,15 @@ _TYPOGRAPHY = str.maketrans({"\u2212": "-", **dict.fromkeys(" '\u2019\u00a0\u202
 
 
 def read(path: Path, request: ReadRequest) -> Iterator[RawMap]:
+    content = _content(path)
+    may_be_series = not (request.neo or request.start) and len(content) <= text_series.MAX_BYTES
+    if may_be_series and (series := text_series.parse(content, request)):
+        yield from series
+        return
     (month,) = undated_months(request, 1)
-    numbers, grid = _placed(_table(_content(path)), request)
+    if re.search(rb"[,;\t]9{1,4}\Z", content[-6:]):
+        raise EoFillError("it is cut off in its last number. Fetch it again.")
+    numbers, grid = _placed(_table(content), request)
     # In scientific notation, a spreadsheet shows 99999 as 1.00E+05.
     yield RawMap(month, numbers, grid, Declared(nodata=(NEO_NODATA, NEO_NODATA + 1)))
 
@@ -51,10 +59,7 @@ def _content(path: Path) -> bytes:
             parts.append(part)
             if sum(map(len, parts)) > MAX_TEXT_BYTES or cells >= MAX_MAP_CELLS:
                 raise EoFillError(_TOO_LARGE)
-    content = b"".join(parts)
-    if re.search(rb"[,;\t]9{1,4}\Z", content[-6:]):
-        raise EoFillError("it is cut off in its last number. Fetch it again.")
-    return content
+    return b"".join(parts)
 
 
 def _separators(content: bytes) -> int:

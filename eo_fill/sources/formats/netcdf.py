@@ -13,7 +13,7 @@ import xarray as xr
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import NETCDF_LOCK
 from eo_fill.core.grid import Grid, check_size, from_centres
-from eo_fill.core.months import Month
+from eo_fill.core.months import ALWAYS, Month
 from eo_fill.sources.formats.cf_time import are_dates, months_of
 from eo_fill.sources.formats.raw import (
     Declared,
@@ -21,6 +21,7 @@ from eo_fill.sources.formats.raw import (
     ReadRequest,
     check_length,
     not_monthly,
+    series_maps,
     undated_months,
 )
 
@@ -42,16 +43,18 @@ def read(path: Path, request: ReadRequest) -> Iterator[RawMap]:
         dataset = _open(path)
     try:
         with NETCDF_LOCK:
-            series = _series(dataset, request)
-        yield from _maps(series)
+            maps = _without_grid(dataset, request) or _maps(_series(dataset, request))
+        yield from maps
     finally:
         with NETCDF_LOCK:
             dataset.close()
 
 
-def maps_in(dataset: xr.Dataset, name: str) -> tuple["Series", Iterator[RawMap]]:
+def maps_in(
+    dataset: xr.Dataset, name: str, start: Month | None = None
+) -> tuple["Series", Iterator[RawMap]]:
     """Of a Dataset that is open already."""
-    series = _series(dataset, ReadRequest(name, name, name))
+    series = _series(dataset, ReadRequest(name, name, name, start))
     return series, _maps(series)
 
 
@@ -121,6 +124,31 @@ def _maps(series: Series) -> Iterator[RawMap]:
         for month, stored in zip(series.months[first:], maps, strict=False):
             numbers = _signed_as_meant(stored, data)[:, series.columns]
             yield RawMap(month, numbers, series.grid, declared)
+
+
+def series_variables(dataset: xr.Dataset) -> list[str]:
+    """Those that have a time and no grid."""
+
+    def is_series(name: Hashable) -> bool:
+        data = dataset.variables[name]
+        times = [time for time in _coordinates(dataset, data, "time") if time is not data]
+        return bool(data.dtype.kind in "fiu" and times and 1 < times[0].size == data.size)
+
+    return sorted(
+        {str(name) for name in dataset.data_vars if is_series(name)} - {*_gridded(dataset)}
+    )
+
+
+def _without_grid(dataset: xr.Dataset, request: ReadRequest) -> Iterator[RawMap] | None:
+    names, wanted = series_variables(dataset), (request.variable or request.layer).lower()
+    named = [name for name in names if name.lower() == wanted]
+    if not named and (not names or _gridded(dataset)):
+        return None
+    if not named and (request.variable or len(names) > 1):
+        raise EoFillError(f"it has no {wanted!r}. Set `variable` to one of: {', '.join(names)}.")
+    data = dataset.variables[(named or names)[0]]
+    found = _months(dataset, _coordinates(dataset, data, "time")[0], data.size, request)
+    return series_maps(found, _signed_as_meant(data.values.ravel(), data), _declared(data))
 
 
 def _chosen(dataset: xr.Dataset, request: ReadRequest) -> str:
@@ -197,6 +225,8 @@ def _step_dimension(
 def _months(
     dataset: xr.Dataset, time: xr.Variable | None, steps: int, request: ReadRequest
 ) -> list[Month]:
+    if request.start == ALWAYS:
+        return undated_months(request, steps)
     if time is None or request.start or ("units" not in time.attrs and _counts(time)):
         _check_coverage(dataset, steps)
         return undated_months(request, steps)

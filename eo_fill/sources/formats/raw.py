@@ -1,13 +1,14 @@
 """A month's map as a file stores it, and how months are found where the file has no dates."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.grid import Grid
-from eo_fill.core.months import Month, shift
+from eo_fill.core.months import ALWAYS, Month, shift
 from eo_fill.sources.names import name_dates, neo_name
 
 FIRST_MONTH, LAST_MONTH = "1700-01", "2199-12"
@@ -29,6 +30,8 @@ class Declared:
     long_name: str | None = None
     standard_name: str | None = None
     palette: bool = False
+    series: np.ndarray | None = None
+    """Without a grid, all the months' numbers: only beside them does a mark for no data show."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,16 @@ class ReadRequest:
     """The NEO dataset that the file belongs to, if any."""
 
 
+def series_maps(
+    months: Sequence[Month], numbers: np.ndarray, declared: Declared
+) -> Iterator[RawMap]:
+    """A series without a grid, such as a climate index, has one value for the whole globe."""
+    for month, number in zip(months, numbers, strict=True):
+        yield RawMap(
+            month, np.full((1, 2), number), Grid.regular(2, 1), replace(declared, series=numbers)
+        )
+
+
 def check_length(steps: int, grid_cells: int) -> None:
     if steps > MAX_MONTHS or steps * grid_cells > MAX_FILE_CELLS:
         raise EoFillError(
@@ -62,6 +75,11 @@ def check_length(steps: int, grid_cells: int) -> None:
 
 def undated_months(request: ReadRequest, steps: int) -> list[Month]:
     """The months of a file's steps or bands, from the `start` key or else the file's name."""
+    if request.start == ALWAYS and steps > 1:
+        raise EoFillError(
+            f"it has {steps} maps, and a static layer has one. Save that one in a file of its own, "
+            'or give the layer role = "input".'
+        )
     if request.start:
         return [shift(request.start, step) for step in range(steps)]
     if (neo := neo_name(request.name, request.neo)) and steps == 1:

@@ -17,7 +17,7 @@ def evaluate(
         ),
     ] = None,
     only: Annotated[
-        str | None, typer.Option(help="Some of: ensembles, iterations, mte, published.")
+        str | None, typer.Option(help="Some of: ensembles, iterations, mte, published, gaps.")
     ] = None,
     ensembles: Annotated[
         str | None, typer.Option(help="The ensembles to compare. By default all nine.")

@@ -15,12 +15,16 @@ from eo_fill.config.presets import PAPER, STANDARD, Method
 from eo_fill.model.artifacts import Artifact
 from eo_fill.model.topology import INPUT, OUTPUT, REGRESSION, SEASONAL, Node
 
+REACH = 3
+"""Months that residuals are carried into a gap."""
 _CONSTANTS_OF_FILLING: dict[str, dict[str, Any]] = {
-    "inputs": {"memory": 6, "smoothing": 1.5, "pattern_cells": 8192, "halo": 16},
+    "inputs": {"memory": 6, "smoothing": 1.5, "pattern_cells": 8192, "halo": 16}
+    | {"estimate_from": ()},
     "regression": {"field_terms": 64, "drift_months": 24, "most_knots": 32, "trend_horizon": 120}
-    | {"sure_of_seasons": 120, "pooling_radius": 1.2, "pooling_reach": 4},
+    | {"sure_of_seasons": 120, "pooling_radius": 1.2, "pooling_reach": 4}
+    | {"predicts_drift": True},
     "teacher": {"hidden": 16, "cshift_threshold": 0.25},
-    "kriging": {"reach": 3, "broad_radius": 3, "block": 8, "margin": 20, "neighbours": 176}
+    "kriging": {"block": 8, "margin": 20, "neighbours": 176}
     | {"largest_residual": 8, "notable": 0.99},
     "intervals": {"headroom_edges": (0.25, 0.5, 1, 2, 4)},
 }
@@ -32,8 +36,9 @@ _OLD_NAMES |= {"loo_correction": "optimism", "loo_correction_months": "optimism_
 
 def settings_from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     settings = asdict(STANDARD if old["anomalies"] else PAPER)
-    method = settings["method"] | {"agreement_cells": 8192, "revision": 1}
+    method = settings["method"] | {"agreement_cells": 8192, "revision": 1, "screening": None}
     method |= {group: method[group] | own for group, own in _CONSTANTS_OF_FILLING.items()}
+    settings |= {"selection": None, "folds": None, "edges": None, "second_hop": True}
     return settings | old | {"method": method, "schedule": settings["schedule"] | old["schedule"]}
 
 
@@ -66,7 +71,7 @@ class Format1Artifact(Artifact):
             }
         if node.kind in (SEASONAL, REGRESSION):
             terms, old = self._terms(node), {} if node.kind == SEASONAL else super()._stored()
-            return old | {"terms": [terms[index] for index in self["kept"]]}
+            return old | {"terms": [terms[i] for i in self["kept"]], "inputs": self._inputs(node)}
         old = super()._stored()
         return (
             old | {"summary": old, "asinh_scale": old.get("knee")}
@@ -74,10 +79,13 @@ class Format1Artifact(Artifact):
             else old
         )
 
+    def _inputs(self, node: Node) -> list[str]:
+        return Artifact(self._model)._stored()["inputs"] if node.kind == REGRESSION else []
+
     def _terms(self, node: Node) -> list[dict[str, Any]]:
         """All that the regression could choose from, in the order that `kept` counts them."""
         first, *_, last = Artifact(self._model / f"output.{node.layer}")._stored()["months"]
-        inputs = Artifact(self._model)._stored()["inputs"] if node.kind == REGRESSION else []
+        inputs = self._inputs(node)
         groups = [("constant", "", 1), *((f"harmonic {n}", "", 2 - n // 6) for n in range(1, 7))]
         groups += [("trend", "", 1), ("drift", "", min((last - first) // 6 + 2, 32))]
         for layer in inputs:

@@ -36,12 +36,12 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Discovery:
     layers: list[Found]
     left_out: list[str]
 
 
-def survey(source: str, base: Path, neo_only: bool = False) -> Survey:
+def discover(source: str, base: Path, neo_only: bool = False) -> Discovery:
     """What is under `source`, a file or folder relative to `base`."""
     try:
         files = LocalSource(SourceConfig(source=source), Session(base)).files()
@@ -62,7 +62,7 @@ def survey(source: str, base: Path, neo_only: bool = False) -> Survey:
             layers += _own_series(pattern, members, base)
         except EoFillError as error:
             left_out.append(f"{members[0].location}: {error}")
-    return Survey(layers, left_out)
+    return Discovery(layers, left_out)
 
 
 def _pattern(file: ListedFile, source: str) -> str:
