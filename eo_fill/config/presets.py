@@ -96,6 +96,7 @@ class ScreeningSettings:
     region_radius: float = 2
     region_share: float = 0.4
     whole_map_share: float = 0.25
+    usual_flat_share: float = 0.02  # in a layer with more flat cells, a flat region is no fault
     least_contrast: float = 0.2  # of that of the layer's flatter months
     season_years: int = 5  # a season that was missed fewer times may have been missed by chance
     season_chance: float = 3e-3

@@ -5,7 +5,7 @@ residual into the others', so the covariance would know the answer.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
@@ -19,6 +19,7 @@ from eo_fill.model.kriging.local_kriging import Covariance, solve
 from eo_fill.model.kriging.neighbourhoods import Blocks, Neighbourhoods
 
 BLOCKS_A_BATCH, BATCHES_A_STEP = 4, 3
+LEAST_RELEVANCE = 0.005
 SAMPLES_A_GAP = 10
 """About as many independent values as a map of errors holds."""
 
@@ -31,6 +32,8 @@ class Withheld:
     month: int
     observed: np.ndarray
     """NaN but for the cells that were withheld."""
+    relevance: float
+    """The share of the layer's real gaps that are of its kind."""
 
     @property
     def errors(self) -> np.ndarray:
@@ -45,29 +48,37 @@ def tune_correction(cases: Sequence[Withheld], seed: int) -> Correction:
     has_own = [np.isfinite(one.corrector.first_guess.observed(one.month)).any() for one in cases]
     in_holes = list(compress(cases, has_own))
     # In holes, kriging takes over most of what the other months would tell.
-    gains, settings = (
-        _gains([*compress(cases, np.logical_not(has_own))] or cases),
+    tuned, settings = (
+        _carrying([*compress(cases, np.logical_not(has_own))] or cases),
         setup.method.kriging,
     )
     each = -(-settings.tuning_blocks // (BLOCKS_A_BATCH * max(len(in_holes), 1)))
-    batches = [batch for case in in_holes for batch in _batches(case, gains, each, random)]
+    batches = [batch for case in in_holes for batch in _batches(case, tuned, each, random)]
     if not batches:
         count = len(cases[0].corrector.covariates(cases[0].month, np.zeros(setup.shape)))
         kriging = (*settings.first_guess, *[settings.covariate_variance] * count)
-        return Correction(gains, kriging, _first_slopes(count))
-    return Correction(gains, *_kriging(batches, settings, random))
+        return replace(tuned, kriging=kriging, slopes=_first_slopes(count))
+    kriging, slopes = _kriging(batches, settings, random)
+    return replace(tuned, kriging=kriging, slopes=slopes)
 
 
 def _first_slopes(count: int) -> tuple[float, ...]:
     return (*Correction().slopes, *[0.0] * count)[:count]
 
 
-def _gains(cases: Sequence[Withheld]) -> tuple[float, ...]:
-    """By least squares, held near the weights that the correlations gave."""
+def _carrying(cases: Sequence[Withheld]) -> Correction:
+    """The gains are by least squares, held near the weights that the correlations gave."""
     prior = np.array(Correction().gains, float)
     moments = np.zeros((len(prior) + 1,) * 2)
+    removed = 0.0
     for case in cases:
         residual, parts, _ = case.corrector.carried(case.month)
+        # Judged as a user would: by area, in the layer's units, and with its extremes.
+        output = case.corrector.output
+        needed = case.observed - case.corrector.first_guess.estimate(case.month).values
+        added = (residual * output.scale).astype(np.float64)
+        gain = np.nansum(output.setup.area * added * (2 * needed - added))
+        removed += (case.relevance + LEAST_RELEVANCE) * float(gain)
         errors = case.errors - residual
         scored = np.isfinite(errors)
         columns = np.vstack([parts[:, scored], errors[scored]]).astype(np.float64)
@@ -79,7 +90,9 @@ def _gains(cases: Sequence[Withheld]) -> tuple[float, ...]:
     gaps = sum((corrector, month - 1) not in places for corrector, month in places)
     penalty = contrast @ moments @ contrast / (deviation**2 * SAMPLES_A_GAP * gaps) + 1e-12
     among, towards = moments[:-1, :-1] + penalty * np.eye(len(prior)), moments[:-1, -1]
-    return tuple(np.linalg.solve(among, towards + penalty * prior).tolist())
+    return Correction(
+        removed > 0, tuple(np.linalg.solve(among, towards + penalty * prior).tolist())
+    )
 
 
 @dataclass(frozen=True)
@@ -100,7 +113,7 @@ class _Batch:
 
 
 def _batches(
-    case: Withheld, gains: Sequence[float], count: int, random: np.random.Generator
+    case: Withheld, tuned: Correction, count: int, random: np.random.Generator
 ) -> list[_Batch]:
     corrector, month, errors = case.corrector, case.month, case.errors
     first_guess, setup = corrector.first_guess, corrector.setup
@@ -108,7 +121,7 @@ def _batches(
         first_guess.residual(month, first_guess.link(month)),
         first_guess.spread(month),
     )
-    expected = corrector.carried(month).expected(gains)
+    expected = corrector.carried(month, tuned.carries).expected(tuned)
     known, importance = np.isfinite(residual), corrector.output.importance * spread**2
     if not (importance := importance * np.isfinite(errors)).any():
         return []

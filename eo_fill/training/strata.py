@@ -30,8 +30,14 @@ def strata_of(
         for depth in range(len(DEPTHS["holes"]) + 1):
             yield Stratum("holes", depth), ~known & (depths == depth)
     else:
-        kind: GapKind = "gaps" if observed[0] < month < observed[-1] else "ends"
+        kind = kind_of(month, [other for other in observed if other != month])
         yield Stratum(kind, int(np.searchsorted(DEPTHS[kind], age_of(month, observed)))), ~known
+
+
+def kind_of(month: int, observed: Sequence[int]) -> GapKind:
+    if month in observed:
+        return "holes"
+    return "gaps" if observed[0] < month < observed[-1] else "ends"
 
 
 def age_of(month: int, observed: Sequence[int]) -> int:

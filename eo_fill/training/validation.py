@@ -1,6 +1,7 @@
 """Fills what each fold withheld as if it were a real gap, and measures the result."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from eo_fill.model.topology import CALIBRATION, REGRESSION, SEASONAL, SURVEY, No
 from eo_fill.training.correction_tuning import Withheld, tune_correction
 from eo_fill.training.figures import Scored, summarise
 from eo_fill.training.holdout import WHOLE, CutCube, Holdout
-from eo_fill.training.strata import age_of, real_areas, strata_of
+from eo_fill.training.strata import Stratum, age_of, kind_of, real_areas, strata_of
 from eo_fill.training.widths import Misses, fit_widths
 
 BASELINES = {SEASONAL: "climatology with trend", REGRESSION: "per-cell regression"}
@@ -36,35 +37,21 @@ def validate(
     seed: int,
 ) -> None:
     """Each of `trials` is a calibrated model that never saw what its holdout cuts from `cube`."""
-    setup, prior = graph.setup, graph.method.intervals
+    setup, prior, real = graph.setup, graph.method.intervals, real_areas(graph.survey(layer))
     surveys = {
         node.layer: graph.survey(node.layer) for node in graph.artifacts if node.kind == SURVEY
     }
     fillers, cases = [], []
-    for artifacts, holdout in zip(trials, holdouts, strict=True):
+    for fold, (artifacts, holdout) in enumerate(zip(trials, holdouts, strict=True)):
         cuts = {k: v for k, v in holdout.companions.items() if k in surveys} | {layer: holdout.cuts}
-        seen, withheld = (CutCube(cube, surveys, cuts, rest) for rest in (False, True))
+        seen = CutCube(cube, surveys, cuts)
         trial = Hypergraph(setup, artifacts, seen, uses_caches=False)
         first_guess = FirstGuess(trial, seen, layer, artifacts[Node(CALIBRATION, layer)])
-        output, months = (
-            first_guess.output,
-            [m for m in holdout.check if withheld.digest(layer, from_ordinal(m))],
-        )
-        longest = max((age_of(month, output.months) for month in months), default=0)
-        fillers.append(
-            filler := LayerFiller(
-                first_guess,
-                seen,
-                GapWidths(max(longest, 1), prior.factor, prior.growth),
-                Correction(),
-            )
-        )
-        for month in months:
-            # A cell's season that the trial never saw has no climatology to be judged against.
-            observed = np.where(
-                output.count[month % 12], withheld.read(layer, from_ordinal(month)), np.nan
-            )
-            cases.append((len(fillers) - 1, Withheld(filler.corrector, month, observed)))
+        months = [month for month in holdout.check if cube.digest(layer, from_ordinal(month))]
+        longest = max(1, *(age_of(month, first_guess.output.months) for month in months))
+        widths = GapWidths(longest, prior.factor, prior.growth)
+        fillers.append(filler := LayerFiller(first_guess, seen, widths, Correction()))
+        cases += [(fold, _withheld(filler, replace(seen, rest=True), m, real)) for m in months]
     correction = Correction()
     if graph.method.corrects_residuals:
         correction = tune_correction([case for _, case in cases], seed)
@@ -91,8 +78,20 @@ def validate(
     ]
     covered = [misses.covered(first, by_fold[one.fold]) for one, misses in results]
     scored = [one for one, _ in results]
-    summary = summarise(scored, covered, real_areas(surveys[layer]), first.longest)
+    summary = summarise(scored, covered, real, first.longest)
     out.describe(ValidationDescription(summary, widths, correction))
+
+
+def _withheld(
+    filler: LayerFiller, cut: CutCube, month: int, real: dict[Stratum, float]
+) -> Withheld:
+    output, values = filler.output, cut.read(filler.layer, from_ordinal(month))
+    kind = kind_of(month, output.months)
+    share = sum(area for own, area in real.items() if own.kind == kind) / (sum(real.values()) or 1)
+    # A cell's season that the trial never saw has no climatology to be judged against.
+    return Withheld(
+        filler.corrector, month, np.where(output.count[month % 12], values, np.nan), share
+    )
 
 
 def _score(

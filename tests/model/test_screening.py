@@ -59,11 +59,22 @@ def test_a_fault_is_found_among_the_months_that_are_learned_from(tmp_path, month
         changed(HEAT, np.s_[40:46, 6:12, 10:26], lambda v: v + 9),
         changed(weather(1, GLOBE.shape), np.s_[40:46, 6:12, 10:26], lambda v: v + 6),
         FIRE,
-        FIRE * (SEASON > 0),
+        changed(
+            FIRE * (SEASON > 0) + 50 * (np.arange(36) < 9) * (SEASON > 0.9),
+            np.s_[39, :, :9],
+            np.zeros_like,
+        ),
         np.ones_like(HEAT),
         np.ones_like(HEAT) * weather(1, (1, 1)),
     ],
-    ids=["el nino", "el nino in anomalies", "fires", "a fire season", "constant", "an index"],
+    ids=[
+        "el nino",
+        "el nino in anomalies",
+        "fires",
+        "a fire season that fails",
+        "constant",
+        "an index",
+    ],
 )
 def test_real_extremes_get_through(tmp_path, maps):
     assert surveyed(tmp_path, maps).described.distrusted == {}

@@ -28,6 +28,8 @@ class Limits:
     wild: float
     contrast: float
     """The standard deviation over one of the layer's flatter maps."""
+    flat_share: float
+    """Of a usual map's cells, those that equal their neighbours, as zeros do where none burns."""
 
 
 @dataclass(frozen=True)
@@ -56,16 +58,20 @@ class Screen:
         far = (distance > settings.far) | (np.isnan(distance) & (outside > settings.margin * width))
         if not far.any():
             return far
-        around = list(setup.neighbours.values())
-        flat = np.count_nonzero([level.take(cells) == level for cells in around], axis=0) == 4
-        broken = far & ((outside > settings.margin * width) | (flat & (limits.contrast > 0)))
+        is_flat = _flat(setup, level) & (limits.flat_share < settings.usual_flat_share)
+        broken = far & ((outside > settings.margin * width) | is_flat)
         if broken.sum() > settings.whole_map_share * seen.sum():
             return seen
         near, weight = setup.blur(np.array([broken, seen], np.float32), settings.region_radius)
         region = setup.blur((near > settings.region_share * weight).astype(np.float32), 1) > 0.1
+        around = setup.neighbours.values()
         company = sum(zeroed(distance).take(cells) > distance / 3 for cells in around)
         wild = (distance > limits.wild) & (company <= 1)
         return seen & (region | wild | (far & (outside > settings.absurd_margin * width)))
+
+
+def _flat(setup: Setup, field: np.ndarray) -> np.ndarray:
+    return np.all([field.take(cells) == field for cells in setup.neighbours.values()], axis=0)
 
 
 def _sampled(values: np.ndarray) -> np.ndarray:
@@ -93,7 +99,7 @@ def fit_screen(
     scale = asinh_scale(sample.clip(*_ends(sample)), setup.method.inputs.log_like_spread)
     medians, deviations = np.full((2, 12, *setup.shape), np.nan, np.float32)
     cells = np.s_[:: setup.size // MOST_CELLS_SAMPLED + 1]
-    extremes, contrasts, anomalies = [], [], []
+    extremes, contrasts, anomalies, flat_shares = [], [], [], []
     for season in {month % 12 for month in months}:
         own = [month for month in months if month % 12 == season]
         chosen = np.unique(np.linspace(0, len(own) - 1, settings.years).round().astype(int))
@@ -103,6 +109,7 @@ def fit_screen(
         # The second largest, since one of the years may be at fault.
         second = _ranked(np.sort(np.abs(maps - medians[season]), 0), count - 2)
         deviations[season] = np.where(count > 1, second, np.nan)
+        flat_shares.append(_flat(setup, maps[0]).sum() / np.isfinite(maps[0]).sum())
         for field in maps:
             extremes.append(_ends(values := _sampled(field[np.isfinite(field)])))
             contrasts.append(values.clip(*extremes[-1]).std())
@@ -128,4 +135,5 @@ def fit_screen(
         float(np.quantile(highest, 0.85)),
         max(settings.wild, float(min(furthest, usual)) / factor) if typical else 1 / TINY,
         float(np.quantile(contrasts, 0.2)),
+        float(np.median(flat_shares)),
     )

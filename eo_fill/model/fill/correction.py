@@ -1,6 +1,5 @@
 """Carries the first guess's residuals into the gaps: from other months, then from other cells."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -20,6 +19,8 @@ from eo_fill.model.kriging.local_kriging import Covariance, Kriging
 class Correction:
     """What validation tuned."""
 
+    carries: bool = True
+    """Whether the other months' residuals did any good."""
     gains: tuple[float, ...] = (0, 0, -1)
     """On the `adjustments` of `Carried`. A network learns its months by heart a little, so beside
     those months it is distrusted until shown otherwise."""
@@ -38,8 +39,9 @@ class Carried(NamedTuple):
     left: np.ndarray
     """The share of the variance that they leave."""
 
-    def expected(self, gains: Sequence[float]) -> np.ndarray:
-        return self.residual + np.tensordot(np.array(gains, np.float32), self.adjustments, 1)
+    def expected(self, tuned: Correction) -> np.ndarray:
+        gains = np.array(tuned.gains, np.float32)
+        return self.residual + np.tensordot(gains, self.adjustments, 1)
 
 
 class Corrector:
@@ -68,10 +70,11 @@ class Corrector:
         responses = self.first_guess.responses(month, link)
         return np.array([completed * self._unit, *responses, known], np.float32)
 
-    def carried(self, month: int) -> Carried:
+    def carried(self, month: int, carries: bool = True) -> Carried:
         # All from this month's link: what it leaves out is then carried in from the others.
         link = self.first_guess.link(month)
-        found = {other - month: self._neighbour(other, link) for other in self.in_sight(month)}
+        others = self.in_sight(month) if carries else []
+        found = {other - month: self._neighbour(other, link) for other in others}
         nearby = {lag: maps for lag, maps in found.items() if maps is not None}
         sums = np.zeros((4, *self.setup.shape), np.float32)
         if not nearby:
@@ -108,8 +111,8 @@ class Corrector:
 
     def correct(self, month: int, tuned: Correction) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The expected residual, and the shares of variance left after time and after space."""
-        carried = self.carried(month)
-        expected, after_time = carried.expected(tuned.gains), carried.left
+        carried = self.carried(month, tuned.carries)
+        expected, after_time = carried.expected(tuned), carried.left
         spread, residual = (
             self.first_guess.spread(month),
             self.first_guess.residual(month, self.first_guess.link(month)),
