@@ -115,3 +115,17 @@ def test_it_shows_progress_leaves_no_file_and_needs_neither_prefect_nor_a_cluste
     assert done.stdout == "['EoFillError', 'fill', 'open_layer'] set()\n", done.stderr
     assert "Filling" in done.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["layers.nc"]
+
+
+def test_static_maps_and_series_help_and_predictors_narrow_them():
+    index = np.random.default_rng(0).normal(size=72)
+    data = given().assign(
+        enso=("time", index), land=(("lat", "lon"), np.isfinite(TRUTH["leaf"][0]))
+    )
+    data["leaf"] = data.leaf + 3 * data.enso
+    filled = eo_fill.fill(data, **QUICK)
+    assert list(filled) == FIELDS and filled.leaf.eo_fill_predictors == "enso land rain"
+    narrowed = eo_fill.fill(data, predictors={"leaf": ["enso"]}, **QUICK)
+    assert narrowed.leaf.eo_fill_predictors == "enso"
+    with pytest.raises(eo_fill.EoFillError, match="cannot give 'leaf' the layers"):
+        eo_fill.fill(data, predictors={"leaf": ["snow"]}, **QUICK)

@@ -87,6 +87,8 @@ def test_one_of_several_columns_is_chosen_by_its_heading(tmp_path):
     with pytest.raises(EoFillError, match="one of: total, anom"):
         read(path)
     assert read(path, variable="ANOM") == EXPECTED
+    rows = (f"{value},{month}\n" for month, value in zip(MONTHS, VALUES, strict=True))
+    assert read(written(tmp_path, "index,date\n" + "".join(rows))) == EXPECTED
 
 
 @pytest.mark.parametrize(

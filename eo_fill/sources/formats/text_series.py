@@ -52,6 +52,7 @@ def parse(content: bytes, request: ReadRequest) -> Iterator[RawMap] | None:
     # Titles come in any encoding, and nothing is taken from them but a column's name.
     lines = content.decode("utf-8-sig", "replace").lower().replace("\u2212", "-").splitlines()
     table = _cells([line for line in lines if line.strip(",;|\t \x1a")])
+    table = _date_first(table)
     rows = {at: row for at, cells in enumerate(table) if (row := _dated(cells))}
     numeric = sum(sum(_number(cell) is not None for cell in cells) > 1 for cells in table)
     if len(rows) < FEWEST_ROWS or 2 * len(rows) <= numeric:
@@ -99,6 +100,15 @@ def _cells(lines: list[str]) -> list[list[str]]:
     # A table may start further right than the sheet does.
     indent = min((next((at for at, cell in enumerate(row) if cell), 0) for row in rows), default=0)
     return [row[indent:] for row in rows]
+
+
+def _date_first(table: list[list[str]]) -> list[list[str]]:
+    """Where a heading names a later column as the date, that moves to the front."""
+    heading = next((cells for cells in table if {"date", "time"}.intersection(cells)), [])
+    column = next((at for at, cell in enumerate(heading) if cell in ("date", "time")), 0)
+    if not column or any(map(_dated, table)):
+        return table
+    return [[*cells[column : column + 1], *cells[:column], *cells[column + 1 :]] for cells in table]
 
 
 def _number(cell: str) -> float | None:
