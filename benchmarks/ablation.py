@@ -26,12 +26,14 @@ INPUTS = ["high_cloud", "low_cloud", "surface_pressure", "surface_temperature"]
 OUTPUTS = ["air_temperature", "mid_cloud", "ozone"]
 METHOD = STANDARD.method
 DRIFTING = replace(METHOD.regression, predicts_drift=True)
+SHARES = {k: v for k, v in METHOD.teacher.prior_shares.items() if k != "regression"}
+TEACHER = replace(METHOD.teacher, prior_shares=SHARES)
 
 VARIANTS = {
     "all parts": STANDARD,
     "no other outputs": STANDARD,
     "no regression": replace(
-        STANDARD, method=replace(METHOD, linear_path=False, regression=DRIFTING)
+        STANDARD, method=replace(METHOD, linear_path=False, regression=DRIFTING, teacher=TEACHER)
     ),
     # A network starts by adding nothing to the regression.
     "no network": replace(
