@@ -13,7 +13,8 @@ import xarray as xr
 from scipy.ndimage import gaussian_filter
 
 from eo_fill.compute.executor import local_executor
-from eo_fill.config.presets import STANDARD, Settings
+from eo_fill.config.presets import STANDARD
+from eo_fill.config.settings import Settings
 from eo_fill.core.metrics import error_sums
 from eo_fill.core.months import ordinal
 from eo_fill.demo import SAMPLE

@@ -16,7 +16,8 @@ from pydantic import (
     model_validator,
 )
 
-from eo_fill.config.presets import PRESETS, EnsembleKind, Published, Settings
+from eo_fill.config.presets import PRESETS
+from eo_fill.config.settings import EnsembleKind, Published, Settings
 
 
 class Table(BaseModel):

@@ -9,7 +9,8 @@ from pathlib import Path
 import torch
 
 from eo_fill.compute.executor import Executor
-from eo_fill.config.presets import PAPER, EnsembleKind, Network, Settings
+from eo_fill.config.presets import PAPER
+from eo_fill.config.settings import EnsembleKind, Network, Settings
 from eo_fill.config.tables import ModelConfig
 from eo_fill.core.cube import LayerCube, MaskedCube
 from eo_fill.core.files import digest_of, replacing

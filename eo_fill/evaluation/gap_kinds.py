@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from eo_fill.config.presets import FoldSettings, SelectionSettings, Settings
+from eo_fill.config.settings import FoldSettings, SelectionSettings, Settings
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.metrics import error_sums
 from eo_fill.core.months import from_ordinal, ordinal

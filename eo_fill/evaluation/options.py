@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel, Field, ValidationError
 
-from eo_fill.config.presets import EnsembleKind
+from eo_fill.config.settings import EnsembleKind
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import Month, parse_period, shift, span

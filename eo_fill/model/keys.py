@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
-from eo_fill.config.presets import InputSettings, Settings
+from eo_fill.config.settings import InputSettings, Settings
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.files import digest_of
 from eo_fill.core.months import Month, from_ordinal, ordinal

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from eo_fill.config.presets import Settings
+from eo_fill.config.settings import Settings
 from eo_fill.core.errors import check_format
 from eo_fill.core.months import Month
 from eo_fill.model.artifacts import Artifact, reading_model

@@ -13,7 +13,7 @@ import xarray as xr
 from pydantic import ValidationError
 
 from eo_fill.compute.executor import LocalExecutor, Task, local_executor
-from eo_fill.config.presets import Settings
+from eo_fill.config.settings import Settings
 from eo_fill.config.tables import ModelConfig
 from eo_fill.core.display import show_progress
 from eo_fill.core.errors import EoFillError

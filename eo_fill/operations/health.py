@@ -35,7 +35,11 @@ def input_warnings(
     project: Project, archive: Archive, items: Mapping[str, Sequence[Item]]
 ) -> list[str]:
     """`items` are each output's, in order."""
-    return [*_stopped(project, archive, items), *_drifted(project, items), *_distrusted(items)]
+    latest = {own[-1].quality.model for own in items.values() if own}
+    folders = (project.models_folder / model for model in latest)
+    models = {own.name: Manifest.load(own) for own in folders if (own / MANIFEST_NAME).exists()}
+    stopped = _stopped(project, archive, items, models)
+    return [*stopped, *_drifted(project, items, models), *_distrusted(items)]
 
 
 def _distrusted(items: Mapping[str, Sequence[Item]]) -> list[str]:
@@ -52,7 +56,12 @@ def _distrusted(items: Mapping[str, Sequence[Item]]) -> list[str]:
     ]
 
 
-def _stopped(project: Project, archive: Archive, items: Mapping[str, Sequence[Item]]) -> list[str]:
+def _stopped(
+    project: Project,
+    archive: Archive,
+    items: Mapping[str, Sequence[Item]],
+    models: Mapping[str, Manifest],
+) -> list[str]:
     published = sorted({item.month for own in items.values() for item in own})
     warnings = []
     # An output that ends is no news, unless the model was counting on it.
@@ -62,7 +71,8 @@ def _stopped(project: Project, archive: Archive, items: Mapping[str, Sequence[It
         for name in own[-1].quality.inputs_missing
         if name in project.outputs
         and own[-1].quality.filled_share
-        and _ended_since_training(project, archive, name, own[-1])
+        and (model := models.get(own[-1].quality.model))
+        and max(archive.months(name), default="") >= model.last_month
     }
     for name in (*project.inputs, *sorted(counted_on)):
         last, failed = max(archive.months(name), default=""), archive.failed(name, published)
@@ -76,18 +86,13 @@ def _stopped(project: Project, archive: Archive, items: Mapping[str, Sequence[It
     return warnings
 
 
-def _ended_since_training(project: Project, archive: Archive, name: str, item: Item) -> bool:
-    folder, last = project.models_folder / item.quality.model, max(archive.months(name), default="")
-    return (folder / MANIFEST_NAME).exists() and last >= Manifest.load(folder).last_month
-
-
-def _drifted(project: Project, items: Mapping[str, Sequence[Item]]) -> list[str]:
+def _drifted(
+    project: Project, items: Mapping[str, Sequence[Item]], models: Mapping[str, Manifest]
+) -> list[str]:
     limit, worst = project.retrain.max_drift, dict[str, float]()
     for own in filter(None, items.values()):
-        folder = project.models_folder / own[-1].quality.model
-        if not (folder / MANIFEST_NAME).exists():
-            continue
-        for name, drifts in recent_drift(Manifest.load(folder), own).items():
+        model = models.get(own[-1].quality.model)
+        for name, drifts in recent_drift(model, own).items() if model else ():
             for months in range(1, len(drifts) + 1):
                 drift = fmean(drifts[-months:])
                 if drift > limit * (1 if months >= STEADY_MONTHS else 2):

@@ -19,7 +19,6 @@ from eo_fill.model.hypergraph import Hypergraph
 from eo_fill.model.manifest import Sight
 from eo_fill.model.regression.per_cell import LOO_CORRECTIONS
 from eo_fill.model.topology import SEASONAL, Node
-from eo_fill.training.folds import gap_shares
 from eo_fill.training.memory import fit_memory
 from eo_fill.training.weighing import Weighed, climatology_correction, cross_validated, node_in
 
@@ -152,6 +151,6 @@ def _save_residual_structure(out: Artifact, first_guess: FirstGuess, seed: int) 
         completed, _ = setup.inpaint(residual / first_guess.spread(month))
         modes[index] = to_half(completed.ravel() * float(shares[index]) ** 0.5)
     out.save(modes=np.ascontiguousarray(modes.T))
-    gaps = list(gap_shares(first_guess.graph.survey(first_guess.layer)).values())
+    gaps = list(first_guess.graph.survey(first_guess.layer).gap_shares.values())
     lacks_months = gaps.count(1) > sum(gaps) / 5
     return fit_memory(out, setup, maps, months, output.importance * unit**2, lacks_months, seed)

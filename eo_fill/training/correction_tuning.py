@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eo_fill.config.presets import KrigingSettings
+from eo_fill.config.settings import KrigingSettings
 from eo_fill.model.data.arrays import zeroed
 from eo_fill.model.fill.correction import Correction, Corrector
 from eo_fill.model.kriging.local_kriging import Covariance, solve

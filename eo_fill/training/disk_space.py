@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from eo_fill.config.presets import Settings
+from eo_fill.config.settings import Settings
 from eo_fill.core.cube import LayerCube
 from eo_fill.model.data.patches import Setup
 from eo_fill.model.manifest import Roles
@@ -16,11 +16,8 @@ def bytes_needed(cube: LayerCube, roles: Roles, settings: Settings) -> int:
     predictors = roles.layers if settings.selection else roles.inputs
     inputs = sum(3 * len(cube.months(name)) + 52 for name in predictors)
     regressions = 2 if len(roles.layers) > 1 and setup.method.linear_path else 1
-    rounds = settings.refit + (
-        settings.folds.counts[setup.size * len(setup.months) <= settings.folds.small_cells]
-        if settings.folds
-        else 1
-    )
+    months = min(len(cube.months(name)) for name in roles.outputs)
+    rounds = settings.refit + (settings.folds.count(setup.size * months) if settings.folds else 1)
     cached = min(sample_size(setup, settings), len(setup.months))
     terms = setup.method.regression.most_terms
     a_round = (2 + 3 * regressions) * len(setup.months) + cached + terms

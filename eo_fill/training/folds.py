@@ -8,7 +8,7 @@ from itertools import cycle, groupby, islice, zip_longest
 
 import numpy as np
 
-from eo_fill.config.presets import FoldSettings
+from eo_fill.config.settings import FoldSettings
 from eo_fill.model.data.survey import Survey
 from eo_fill.training.holdout import WHOLE, Cut, Cuts, Holdout
 
@@ -26,13 +26,6 @@ def evenly(months: Sequence[int], count: int) -> list[int]:
     return [months[round(at)] for at in np.linspace(0, len(months) - 1, count)] if months else []
 
 
-def gap_shares(survey: Survey) -> dict[int, float]:
-    """By month, the share of the layer's area that is to be filled."""
-    holes = dict(zip(survey.described.months, survey.described.hole_shares, strict=True))
-    whole = [float(survey.fillable(season).any()) for season in range(12)]
-    return {month: holes.get(month, whole[month % 12]) for month in survey.setup.months}
-
-
 class FoldPlanner:
     def __init__(
         self,
@@ -44,8 +37,8 @@ class FoldPlanner:
     ) -> None:
         """`main` are those of the `others` that most of the layer's gaps have."""
         self.survey, self.settings, self.random = survey, settings, np.random.default_rng(seed)
-        self.observed, self.shares = survey.described.months, gap_shares(survey)
-        self.others = {name: gap_shares(other) for name, other in others.items()}
+        self.observed, self.shares = survey.described.months, survey.gap_shares
+        self.others = {name: other.gap_shares for name, other in others.items()}
         lacking = {m: np.mean([self.others[n][m] == 1 for n in main] or 0) for m in self.observed}
         # Copies go where the layers are most whole, and to other months in each fold.
         self.cost = {month: self.shares[month] + 2 * lacking[month] for month in self.observed}
@@ -61,8 +54,7 @@ class FoldPlanner:
         self.holes = [month for month in self.observed if self.shares[month]]
 
     def folds(self) -> list[Holdout]:
-        is_small = self.survey.setup.size * len(self.observed) <= self.settings.small_cells
-        count = self.settings.counts[is_small]
+        count = self.settings.count(self.survey.setup.size * len(self.observed))
         return [self._fold(number, is_last=number == count - 1) for number in range(count)]
 
     def _budget(self, limits: tuple[float, int], is_real: object) -> int:

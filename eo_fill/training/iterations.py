@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from eo_fill.config.presets import EnsembleKind
+from eo_fill.config.settings import EnsembleKind
 from eo_fill.model.artifacts import Artifact, Artifacts
 from eo_fill.model.topology import AH, TEACHER, E, Link, Node
 from eo_fill.training.plan import ByLayer, TrainingPlan

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from eo_fill.compute.gpu import accelerated
-from eo_fill.config.presets import Network, Schedule
+from eo_fill.config.settings import Network, Schedule
 from eo_fill.model.artifacts import LABELS, PREDICTIONS, Artifact
 from eo_fill.model.data.arrays import finite
 from eo_fill.model.data.patches import Patch

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.cluster.vq import kmeans
 from scipy.special import softmax
 
-from eo_fill.config.presets import MemorySettings
+from eo_fill.config.settings import MemorySettings
 from eo_fill.model.artifacts import Artifact
 from eo_fill.model.data.arrays import to_half
 from eo_fill.model.data.autocorrelation import fit_correlations, kriging_weights, lagged_sums

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 
-from eo_fill.config.presets import EnsembleKind, Network, Settings
+from eo_fill.config.settings import EnsembleKind, Network, Settings
 from eo_fill.core.months import Month, ordinal
 from eo_fill.model.artifacts import Artifact, Artifacts
 from eo_fill.model.data.patches import Setup
@@ -14,14 +14,12 @@ from eo_fill.model.topology import (
     AH,
     CH,
     EH,
-    INPUT,
     LINK_KINDS,
     MEDIAN,
     OUTPUT,
     REGRESSION,
     SEASONAL,
     STATIC,
-    SURVEY,
     TEACHER,
     E,
     Kind,
@@ -99,14 +97,13 @@ class TrainingPlan:
         }
 
     def needs_of(self, link: Link, artifacts: Artifacts) -> Artifacts:
-        nodes = [Node(kind, name) for name in link.inputs for kind in (SURVEY, INPUT)]
-        nodes += [Node(STATIC, name) for name in link.statics]
+        nodes = [Node(STATIC, name) for name in link.statics]
         nodes += [Node(OUTPUT, node.layer) for node in link.nodes]
         nodes += [node.cache for node in link.nodes if node.cache in artifacts]
         nodes += [Node(OUTPUT, target) for target in link.targets]
         if self.method.linear_path:
             nodes += [Node(link.skip, target) for target in link.targets]
-        return {node: artifacts[node] for node in nodes}
+        return self.prepared.needs_of(link.inputs) | {node: artifacts[node] for node in nodes}
 
     def train(
         self,
@@ -167,17 +164,10 @@ class TrainingPlan:
                 artifacts[link.name] = trained
 
         add(E, AH)
-        months = self.second_hop_months(fold)
+        if self.settings.second_hop:
+            artifacts |= self._first_hop_caches(artifacts, fold, with_edges=EH in kinds)
         for name in self.outputs:
             (aggregate,) = self.links_of(name, AH)
-            cached = {aggregate.name: [aggregate]} if self.settings.second_hop else {}
-            if self.links_of(name, EH) and EH in kinds:
-                cached[Node(MEDIAN, name)] = self.links_of(name, E)
-            for node, links in cached.items():
-                needs = self.dependencies_of_links(links, artifacts)
-                artifacts[node.cache] = self.submit(
-                    steps.cache_node, needs, node=node, months=months
-                )
             for kind in self.other_kinds:
                 if fit := PREDICTORS[kind].fit:
                     link = replace(aggregate, name=Node(kind, name))
@@ -185,6 +175,18 @@ class TrainingPlan:
                     artifacts[link.name] = self.submit(fit, needs, link=link, seed=seed)
         add(EH, CH)
         return artifacts
+
+    def _first_hop_caches(self, artifacts: Artifacts, fold: Fold, with_edges: bool) -> Artifacts:
+        """The predictions that EH and CH links read."""
+        caches, months = {}, self.second_hop_months(fold)
+        for name in self.outputs:
+            cached = {Node(AH, name): self.links_of(name, AH)}
+            if with_edges and self.links_of(name, EH):
+                cached[Node(MEDIAN, name)] = self.links_of(name, E)
+            for node, links in cached.items():
+                needs = self.dependencies_of_links(links, artifacts)
+                caches[node.cache] = self.submit(steps.cache_node, needs, node=node, months=months)
+        return caches
 
     def dependencies_of_links(self, links: Iterable[Link], artifacts: Artifacts) -> Artifacts:
         """These links, and what they need in order to predict."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eo_fill.config.presets import FoldSettings, SelectionSettings
+from eo_fill.config.settings import FoldSettings, SelectionSettings
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.months import from_ordinal
 from eo_fill.model.artifacts import Artifact
@@ -14,7 +14,7 @@ from eo_fill.model.data.survey import Survey
 from eo_fill.model.hypergraph import Hypergraph
 from eo_fill.model.regression.penalties import useful_layers
 from eo_fill.model.regression.per_cell import Regression
-from eo_fill.training.folds import FoldPlanner, evenly, gap_shares
+from eo_fill.training.folds import FoldPlanner, evenly
 from eo_fill.training.holdout import Holdout
 from eo_fill.training.splits import FEWEST_SHARED
 
@@ -86,7 +86,7 @@ def _available(
 ) -> LayerSets:
     seen = {name: set(other.described.months) for name, other in others.items()}
     amounts: dict[tuple[str, ...], float] = defaultdict(float)
-    for month, share in gap_shares(survey).items():
+    for month, share in survey.gap_shares.items():
         # A layer without gaps will get them in months like its latest.
         amount = share + 1e-6 * (month == survey.described.months[-1])
         amounts[tuple(name for name in seen if month in seen[name])] += amount
@@ -98,9 +98,7 @@ def _available(
 def _presence(survey: Survey, other: Survey) -> float | None:
     """The share of a layer's gaps in which the other is observed, while that goes on."""
     near = _months_near(other)
-    shares = {
-        month: share for month, share in gap_shares(survey).items() if share and month in near
-    }
+    shares = {month: share for month, share in survey.gap_shares.items() if share and month in near}
     areas = np.zeros(2)
     for month in evenly(sorted(shares, key=shares.__getitem__), min(len(shares), MONTHS_SAMPLED)):
         gaps, fillable = survey.gaps(month), other.fillable(month)

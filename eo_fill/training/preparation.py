@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterable
 
-from eo_fill.config.presets import FoldSettings, SelectionSettings, Settings
+from eo_fill.config.settings import FoldSettings, SelectionSettings, Settings
 from eo_fill.core.cube import LayerCube, MaskedCube
 from eo_fill.core.files import digest_of
 from eo_fill.core.months import Month, describe_months, from_ordinal, ordinal
 from eo_fill.core.progress import count
 from eo_fill.model.artifacts import Artifact, Artifacts
-from eo_fill.model.data.survey import ScreenedCube, Survey
+from eo_fill.model.data.survey import ScreenedCube, surveys_in
 from eo_fill.model.manifest import Roles
 from eo_fill.model.topology import INPUT, OUTPUT, STATIC, SURVEY, Node
 from eo_fill.training import predictor_choice, steps
@@ -31,7 +31,7 @@ class Preparation:
         }
         """The surveys, and each layer that may predict."""
         step_cache.wait("Screening the layers")
-        self.surveys = {node.layer: Survey(self.setup, own) for node, own in self.layers.items()}
+        self.surveys = surveys_in(self.setup, self.layers)
         rejected = {
             name: set(cube.months(name)) - set(map(from_ordinal, survey.described.months))
             for name, survey in self.surveys.items()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eo_fill.config.presets import ShrinkageSettings
+from eo_fill.config.settings import ShrinkageSettings
 from eo_fill.model.data.arrays import zeroed
 from eo_fill.model.data.climatology import ratio
 from eo_fill.model.data.scaled_layers import OutputLayer

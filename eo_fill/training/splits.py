@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from eo_fill.config.presets import Settings
+from eo_fill.config.settings import Settings
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import Month, ordinal, span

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from eo_fill.compute.gpu import accelerated
-from eo_fill.config.presets import EnsembleKind
+from eo_fill.config.settings import EnsembleKind
 from eo_fill.core.cube import LayerCube
 from eo_fill.model.artifacts import LABELS, PREDICTIONS, Artifact
 from eo_fill.model.data.arrays import to_half

@@ -9,7 +9,7 @@ from scipy.ndimage import distance_transform_edt
 
 from eo_fill.model.data.survey import Survey
 from eo_fill.model.manifest import GapKind
-from eo_fill.training.folds import evenly, gap_shares
+from eo_fill.training.folds import evenly
 
 DEPTHS = {"holes": (1.5, 3, 6), "gaps": (1, 3), "ends": (1, 3)}
 """The edges of the classes: in cells from a hole's rim, or in months from an observation."""
@@ -30,13 +30,15 @@ def strata_of(
         for depth in range(len(DEPTHS["holes"]) + 1):
             yield Stratum("holes", depth), ~known & (depths == depth)
     else:
-        kind = kind_of(month, [other for other in observed if other != month])
+        kind = _kind_of_whole(month, observed)
         yield Stratum(kind, int(np.searchsorted(DEPTHS[kind], age_of(month, observed)))), ~known
 
 
 def kind_of(month: int, observed: Sequence[int]) -> GapKind:
-    if month in observed:
-        return "holes"
+    return "holes" if month in observed else _kind_of_whole(month, observed)
+
+
+def _kind_of_whole(month: int, observed: Sequence[int]) -> GapKind:
     return "gaps" if observed[0] < month < observed[-1] else "ends"
 
 
@@ -46,7 +48,7 @@ def age_of(month: int, observed: Sequence[int]) -> int:
 
 def real_areas(survey: Survey) -> dict[Stratum, float]:
     """How much of each the layer really lacks."""
-    shares, areas = gap_shares(survey), defaultdict[Stratum, float](float)
+    shares, areas = survey.gap_shares, defaultdict[Stratum, float](float)
     holes = sorted((month for month in shares if 0 < shares[month] < 1), key=shares.__getitem__)
     sampled = evenly(holes, min(len(holes), MONTHS_SAMPLED))
     standing_for = sum(map(shares.__getitem__, holes)) / (

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from eo_fill.compute.executor import Executor
-from eo_fill.config.presets import Settings
+from eo_fill.config.settings import Settings
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.files import replacing
 from eo_fill.core.months import from_ordinal

@@ -11,12 +11,13 @@ from eo_fill.core.months import from_ordinal
 from eo_fill.model.artifacts import Artifact, Artifacts
 from eo_fill.model.data.arrays import to_half
 from eo_fill.model.data.climatology import ratio
+from eo_fill.model.data.survey import surveys_in
 from eo_fill.model.fill.correction import Correction
 from eo_fill.model.fill.first_guess import FirstGuess
 from eo_fill.model.fill.intervals import GapWidths
 from eo_fill.model.fill.layer_filler import LayerFiller, ValidationDescription, interval
 from eo_fill.model.hypergraph import Hypergraph
-from eo_fill.model.topology import CALIBRATION, REGRESSION, SEASONAL, SURVEY, Node
+from eo_fill.model.topology import CALIBRATION, REGRESSION, SEASONAL, Node
 from eo_fill.training.correction_tuning import Withheld, tune_correction
 from eo_fill.training.figures import Scored, summarise
 from eo_fill.training.holdout import WHOLE, CutCube, Holdout
@@ -38,9 +39,7 @@ def validate(
 ) -> None:
     """Each of `trials` is a calibrated model that never saw what its holdout cuts from `cube`."""
     setup, prior, real = graph.setup, graph.method.intervals, real_areas(graph.survey(layer))
-    surveys = {
-        node.layer: graph.survey(node.layer) for node in graph.artifacts if node.kind == SURVEY
-    }
+    surveys = surveys_in(setup, graph.artifacts)
     fillers, cases = [], []
     for fold, (artifacts, holdout) in enumerate(zip(trials, holdouts, strict=True)):
         cuts = {k: v for k, v in holdout.companions.items() if k in surveys} | {layer: holdout.cuts}

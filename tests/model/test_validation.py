@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
-from eo_fill.config.presets import FoldSettings
+from eo_fill.config.settings import FoldSettings
 from eo_fill.core.months import ordinal
 from eo_fill.model.artifacts import Artifact
 from eo_fill.model.data.survey import Survey, survey_layer

@@ -1,5 +1,7 @@
 """Passes over whole maps, each done by whichever of NumPy and torch is several times quicker."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -50,15 +52,13 @@ def blur(maps: Tensor, radius: float, wraps: bool = False, reach: float = 3) -> 
     return maps
 
 
-def inpaint(maps: Tensor, wraps: bool, halvings: int = 3) -> Tensor:
+def inpaint(maps: Tensor, wraps: bool, radius: float, leanings: Sequence[float]) -> Tensor:
     """A quick, smooth estimate at every cell of (2, lat, lon): values times weights, and weights.
 
-    Each scale leans on a coarser one where it has little, and the coarsest on 0. The result's
-    second map is what a field of ones would come to.
+    The result's second map is what a field of ones would come to.
     """
-    total, coarse = blur(maps, 1, wraps), torch.zeros(1)
-    if halvings:
-        halved = inpaint(avg_pool2d(maps, 2, ceil_mode=True), wraps, halvings - 1)
+    (leaning, *coarser), total, coarse = leanings, blur(maps, radius, wraps), torch.zeros(1)
+    if coarser:
+        halved = inpaint(avg_pool2d(maps, 2, ceil_mode=True), wraps, radius, coarser)
         coarse = interpolate(halved[None], maps.shape[1:], mode="bilinear")[0]
-    leaning = 0.02 if halvings else 0.1
     return (total + leaning * coarse) / (total[1] + leaning)

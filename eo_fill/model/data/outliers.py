@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eo_fill.config.presets import ScreeningSettings
+from eo_fill.config.settings import ScreeningSettings
 from eo_fill.model.artifacts import Artifact
 from eo_fill.model.data.arrays import zeroed
 from eo_fill.model.data.climatology import TINY, asinh_scale, compressed, ratio, sample_of

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from eo_fill.config.presets import Method
+from eo_fill.config.settings import Method
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.months import ordinal
 from eo_fill.model.artifacts import StoredMaps
@@ -72,8 +72,9 @@ class Setup:
         if known.all() or not known.any():
             return zeroed(field), known.astype(np.float32)
         stacked = tensor(np.stack([zeroed(field), known], dtype=np.float32))
-        guess, support = inpaint(stacked, self.wraps).numpy()
-        return np.where(known, field, guess), np.where(known, 1, support**2 / 2)
+        settings = self.method.inpainting
+        guess, support = inpaint(stacked, self.wraps, settings.radius, settings.leanings).numpy()
+        return np.where(known, field, guess), np.where(known, 1, support**2 * settings.most_trust)
 
     @cached_property
     def neighbours(self) -> dict[tuple[int, int], np.ndarray]:

@@ -114,10 +114,18 @@ class InputLayer:
         overall = float(ratio(rows @ seen.sum(1), rows @ fillable.sum(1), 0))
         if overall in (0, 1):
             return Coverage(overall, overall)
-        radius = self.setup.method.inputs.coverage_radius
-        found, wanted = self.setup.blur(np.array([seen, fillable], np.float32), radius)
-        # Beyond its own cells, a layer acts through its whole field.
-        return Coverage(overall, (found + 0.05 * overall) / (wanted + 0.05))
+        settings = self.setup.method.inputs
+        both, afar = np.array([seen, fillable], np.float32), settings.whole_field_share
+        found, wanted = self.setup.blur(both, settings.coverage_radius)
+        return Coverage(overall, (found + afar * overall) / (wanted + afar))
+
+    def is_present(self, month: int) -> bool:
+        return self.coverage(month).overall >= self.setup.method.inputs.least_coverage
+
+    def distrusted_share(self, month: int, given: np.ndarray) -> float:
+        """Of the cells that were `given`. A nearly empty map counts as wholly distrusted."""
+        used = np.isfinite(self.level(month)).sum() if self.is_present(month) else 0
+        return float(1 - used / np.isfinite(given).sum())
 
     def _smooth(self, month: int) -> np.ndarray:
         radius = self.setup.method.inputs.smoothing
@@ -160,8 +168,7 @@ def scale_input(
     if ENCODINGS[setup.method.encoding].compresses_log_like:
         knee = asinh_scale(sample_of(observed, months), settings.log_like_spread)
     usual = measure_climatology(setup, lambda month: compressed(observed(month), knee), months)
-    # Without a floor, a rare event in a cell that hardly varies would swamp everything else.
-    scale = usual.scale + 0.1 * usual.scale[usual.count.any(0)].mean()
+    scale = usual.scale + settings.scale_floor * usual.scale[usual.count.any(0)].mean()
     out.save(mean=usual.smooth_mean(setup).astype(np.float32), scale=scale.astype(np.float32))
     out.describe(described := InputDescription(usual.summary, knee))
     if lags := settings.estimate_from:

@@ -6,14 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from eo_fill.config.presets import ScreeningSettings
+from eo_fill.config.settings import ScreeningSettings
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.grid import Grid
 from eo_fill.core.months import Month, ordinal
-from eo_fill.model.artifacts import Artifact
+from eo_fill.model.artifacts import Artifact, Artifacts
 from eo_fill.model.data.climatology import ratio
 from eo_fill.model.data.outliers import Limits, Screen, fit_screen
 from eo_fill.model.data.patches import MonthlyMaps, Setup
+from eo_fill.model.topology import SURVEY
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,24 @@ class Survey:
         return self._unpacked(self.artifact["fillable"][month % 12] & ~self._trusted(month))
 
     @cached_property
+    def gap_shares(self) -> dict[int, float]:
+        """By month, the share of the layer's area that is to be filled."""
+        holes = dict(zip(self.described.months, self.described.hole_shares, strict=True))
+        whole = [float(self.fillable(season).any()) for season in range(12)]
+        return {month: holes.get(month, whole[month % 12]) for month in self.setup.months}
+
+    @cached_property
     def _trusted(self) -> MonthlyMaps:
         return self.artifact.maps("cache_trusted", absent=0)
 
     def _unpacked(self, bits: np.ndarray) -> np.ndarray:
         return np.unpackbits(bits, axis=-1, count=self.setup.width).view(bool)
+
+
+def surveys_in(setup: Setup, artifacts: Artifacts) -> dict[str, Survey]:
+    return {
+        node.layer: Survey(setup, own) for node, own in artifacts.items() if node.kind == SURVEY
+    }
 
 
 @dataclass(frozen=True)

@@ -84,9 +84,8 @@ class Corrector:
         for weight, share, maps in zip(weights.T, shares.T, nearby.values(), strict=True):
             sums += np.tensordot([weight, weight, weight, share], classes, 1) * maps
         residual, responses, explained = sums[0], sums[1:3], sums[3].clip(0, 0.999)
-        news = np.sqrt(2 * explained).clip(max=1) * (
-            self.first_guess.responses(month, link) - responses
-        )
+        relevance = np.sqrt(self.setup.method.memory.news_slope * explained).clip(max=1)
+        news = relevance * (self.first_guess.responses(month, link) - responses)
         return Carried(residual, np.stack([residual * (1 - explained), *news]), 1 - explained)
 
     def covariates(self, month: int, expected: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from eo_fill.core.errors import EoFillError
 from eo_fill.core.metrics import temporal_variance
 from eo_fill.core.months import Month, ordinal
 from eo_fill.model.data.patches import Patch, Setup
-from eo_fill.model.data.survey import ScreenedCube, Survey
+from eo_fill.model.data.survey import ScreenedCube, surveys_in
 from eo_fill.model.fill.filled_month import Consistency, FilledMonth
 from eo_fill.model.fill.first_guess import FirstGuess
 from eo_fill.model.fill.layer_filler import LayerFiller, ValidationDescription
@@ -28,7 +28,6 @@ from eo_fill.model.topology import (
     LINK_KINDS,
     SEASONAL,
     STUDENT,
-    SURVEY,
     TEACHER,
     VALIDATION,
     Node,
@@ -46,8 +45,7 @@ class Filler:
             )
         nodes = [Node.parse(folder.name) for folder in model.iterdir() if folder.is_dir()]
         artifacts = {node: self.manifest.artifact(model, node) for node in nodes}
-        surveys = {k.layer: Survey(self.setup, v) for k, v in artifacts.items() if k.kind == SURVEY}
-        self.trusted = ScreenedCube(cube, surveys)
+        self.trusted = ScreenedCube(cube, surveys_in(self.setup, artifacts))
         self.graph = Hypergraph(self.setup, artifacts, self.trusted, uses_caches=False)
         self._cache = PredictionCache(cache_folder, self.manifest, cube)
         self.layer = cache(self._load_layer)
@@ -76,16 +74,9 @@ class Filler:
         return Node(TEACHER if self.manifest.settings.publish == "teacher" else STUDENT, layer)
 
     def _distrusted_share(self, name: str, month: Month) -> float:
-        """A map that is nearly empty counts as wholly distrusted."""
         if self.cube.digest(name, month) is None or name not in self.trusted.surveys:
             return 0
-        if (
-            self.graph.input(name).coverage(ordinal(month)).overall
-            < self.setup.method.inputs.least_coverage
-        ):
-            return 1
-        given = np.isfinite(self.cube.read(name, month)).sum()
-        return float(1 - np.isfinite(self.graph.input(name).level(ordinal(month))).sum() / given)
+        return self.graph.input(name).distrusted_share(ordinal(month), self.cube.read(name, month))
 
     def _consistency(self, layer: str, month: Month) -> Consistency:
         filler, number = self.layer(layer), ordinal(month)

@@ -44,10 +44,6 @@ class FirstGuess:
         self._batch = lru_cache(months_kept(size * self._batch_size))(self._predicted_batch)
         self.link, self.spread = lru_cache(None)(self._link), lru_cache(2)(self._spread)
 
-    def is_present(self, name: str, month: int) -> bool:
-        least = self.graph.method.inputs.least_coverage
-        return self.graph.input(name).coverage(month).overall >= least
-
     def _link(self, month: int) -> CalibratedLink | None:
         """The one that should do best with the layers that this month has."""
         method = self.graph.method
@@ -63,7 +59,7 @@ class FirstGuess:
             return link.error * (1 + growth)
 
         def is_usable(link: CalibratedLink) -> bool:
-            present = [name for name in link.predictors if self.is_present(name, month)]
+            present = [name for name in link.predictors if self.graph.input(name).is_present(month)]
             if not (present and method.shrinkage):
                 return bool(present)
             kept = math.prod(1 - lacking(k) * (1 - v.gain_kept) for k, v in link.without.items())
@@ -77,7 +73,7 @@ class FirstGuess:
 
     def _is_lost(self, name: str, month: int) -> bool:
         """Absent, with no month near enough to estimate it from."""
-        is_absent = not self.is_present(name, month)
+        is_absent = not self.graph.input(name).is_present(month)
         return is_absent and bool(np.isnan(self.graph.input(name).anomaly(month)).all())
 
     def weight(self, month: int, link: CalibratedLink | None) -> np.ndarray:

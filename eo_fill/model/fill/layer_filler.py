@@ -69,7 +69,8 @@ class LayerFiller:
         self.corrector, self._seen = Corrector(first_guess), seen_cells(cube, self.layer)
 
     def missing(self, month: int) -> list[str]:
-        return [name for name in self.predictors if not self.first_guess.is_present(name, month)]
+        graph = self.first_guess.graph
+        return [name for name in self.predictors if not graph.input(name).is_present(month)]
 
     def fill(self, month: int) -> tuple[Fields, Provenance]:
         observed = self.cube.read(self.layer, from_ordinal(month))

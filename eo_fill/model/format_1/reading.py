@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from eo_fill.config.presets import PAPER, STANDARD, Method
+from eo_fill.config.presets import PAPER, STANDARD
+from eo_fill.config.settings import Method
 from eo_fill.model.artifacts import Artifact
 from eo_fill.model.topology import INPUT, OUTPUT, REGRESSION, SEASONAL, Node
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from eo_fill.config.presets import EnsembleKind, Method
+from eo_fill.config.settings import EnsembleKind, Method
 from eo_fill.model.artifacts import Artifact
 from eo_fill.model.hypergraph import Hypergraph, Predictor
 from eo_fill.model.networks.devices import device, load_weights, save_weights, seeded

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from eo_fill.config.presets import Schedule
+from eo_fill.config.settings import Schedule
 from eo_fill.model.networks import devices
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from eo_fill.config.presets import Network
+from eo_fill.config.settings import Network
 from eo_fill.model.data.patches import Patch
 from eo_fill.model.hypergraph import Hypergraph, Predictor
 from eo_fill.model.networks import devices

@@ -5,7 +5,7 @@ from itertools import islice
 import torch
 from torch import Tensor, nn
 
-from eo_fill.config.presets import Network
+from eo_fill.config.settings import Network
 
 
 class UNet(nn.Module):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
-from eo_fill.config.presets import RegressionSettings, SelectionSettings
+from eo_fill.config.settings import RegressionSettings, SelectionSettings
 from eo_fill.model.regression.ridge import Ridge, fit_in_groups
 from eo_fill.model.regression.terms import Term
 

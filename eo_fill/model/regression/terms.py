@@ -9,7 +9,7 @@ from itertools import groupby
 import numpy as np
 from torch import Tensor
 
-from eo_fill.config.presets import Method, RegressionSettings
+from eo_fill.config.settings import Method, RegressionSettings
 from eo_fill.model.data.patches import Patch, Setup
 from eo_fill.model.data.scaled_layers import InputLayer
 

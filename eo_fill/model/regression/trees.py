@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from eo_fill.config.presets import TreeSettings
+from eo_fill.config.settings import TreeSettings
 from eo_fill.model.artifacts import Artifact
 from eo_fill.model.data.patches import Patch
 from eo_fill.model.hypergraph import Hypergraph, Predictor
