@@ -2,12 +2,13 @@
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import ingest, monthly, whole_job
+from benchmarks import ingest, joining, monthly, whole_job
 from benchmarks.measuring import hardware, row
 from benchmarks.whole_job import DEGREE, FULL, SHORT
 from eo_fill.compute.local_cluster import KEEP_FREED_MEMORY, visible_gpus
@@ -15,6 +16,8 @@ from eo_fill_flows import TELEMETRY_OFF
 
 PARTS = {
     "ingest": "real GeoTIFF and CSV.gz files",
+    "tiles": "a month of leaf area tiles; needs GDAL's programs, built with HDF4",
+    "days": "a year of daily files",
     "step": "a training step of the paper's U-Net",
     "degree": f"the whole job at {DEGREE}, and the paper preset",
     "short": f"the whole job at {SHORT}",
@@ -28,6 +31,10 @@ def measure(parts: list[str], scratch: Path, data: Path) -> None:
     print(f"{hardware()}\n\n| Work | eo-fill | Against | Result |\n|---|---|---|---|", flush=True)
     if "ingest" in parts:
         ingest.measure(scratch, data)
+    if "tiles" in parts:
+        joining.tiles(scratch, data)
+    if "days" in parts:
+        joining.days(scratch)
     if "step" in parts:
         # A process of its own, so that both sides run with the allocator as workers have it.
         command = sys.executable, "-m", "benchmarks.training_step"
@@ -66,8 +73,10 @@ def main() -> None:
         parser.error(f"there is no part {unknown.pop()}")
     if options.gpu and not visible_gpus():
         parser.error("torch sees no GPU. Check the driver, and that torch is a CUDA build")
-    if "ingest" in parts and not (options.data / "neo").is_dir():
-        parser.error(f"ingest needs the real files in {options.data / 'neo'}")
+    if {"ingest", "tiles"} & {*parts} and not (options.data / "neo").is_dir():
+        parser.error(f"ingest and tiles need the real files in {options.data}")
+    if "tiles" in parts and not shutil.which("gdalwarp"):
+        parser.error("tiles needs gdalwarp, such as from Debian's gdal-bin")
     with tempfile.TemporaryDirectory(prefix="eo-fill-bench-") as folder:
         scratch = (options.keep or Path(folder)).resolve()
         for part, source, size in (

@@ -1,7 +1,7 @@
 # One image for the Prefect server, the flow worker and the Dask cluster, so that their versions
 # agree. Build it from the repository root: docker build -f deploy/Dockerfile -t eo-fill .
 # PyPI's torch brings its own CUDA libraries; the host needs only NVIDIA's driver and toolkit.
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 # rasterio's wheel links against the system's libexpat.
 RUN apt-get update \

@@ -24,6 +24,8 @@ x-prefect-client: &prefect-client
   PREFECT_API_AUTH_STRING: admin:${PREFECT_PASSWORD:?a password for the Prefect server}
   EO_FILL_PROJECT: /project/project.toml
   EO_FILL_SCHEDULER: tcp://dask-scheduler:8786
+  EARTHDATA_USERNAME: ${EARTHDATA_USERNAME:-}
+  EARTHDATA_PASSWORD: ${EARTHDATA_PASSWORD:-}
 
 x-dask-worker: &dask-worker
   <<: *eo-fill

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import tempfile
 from collections import Counter
 from dataclasses import replace
@@ -15,20 +16,37 @@ from tests import servers
 from tests.operating import direct
 from tests.tiny_project import write_tiny_project
 
+OWN_SETTINGS = ("PREFECT_", "AWS_", "EO_FILL_", "EARTHDATA_")
+
 
 def pytest_configure(config):
     """Before any import of Prefect, so that no test sees the developer's servers or keys."""
-    for name in [name for name in os.environ if name.startswith(("PREFECT_", "AWS_", "EO_FILL_"))]:
+    for name in [name for name in os.environ if name.startswith(OWN_SETTINGS)]:
         del os.environ[name]
     home = tempfile.TemporaryDirectory(prefix="eo-fill-prefect-")
     config.add_cleanup(home.cleanup)
     os.environ.update(
         TELEMETRY_OFF,
         PREFECT_HOME=home.name,
+        NETRC=f"{home.name}/netrc",
         AWS_EC2_METADATA_DISABLED="true",
         AWS_ACCESS_KEY_ID="testing",
         AWS_SECRET_ACCESS_KEY="testing",
     )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def loopback_only():
+    """A test that looks up any other host fails, before anything is sent."""
+    look_up = socket.getaddrinfo
+
+    def guarded(host, *more, **options):
+        if host not in (None, "", "0.0.0.0", "127.0.0.1", "::1", "localhost", b"127.0.0.1"):
+            pytest.fail(f"A test tried to reach {host}.")
+        return look_up(host, *more, **options)
+
+    with patch("socket.getaddrinfo", guarded):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -23,7 +23,7 @@ GLOBE = Setup(
 class MemoryCube:
     def __init__(self, layers):
         rows, columns = next(iter(layers.values())).shape[1:]
-        self.grid, _ = from_centres(np.linspace(10, 28, rows), np.linspace(0, 26, columns))
+        self.grid, *_ = from_centres(np.linspace(10, 28, rows), np.linspace(0, 26, columns))
         self.maps = {
             name: {m: v for m, v in zip(MONTHS, cube, strict=True) if np.isfinite(v).any()}
             for name, cube in ((name, cube.astype("f4")) for name, cube in layers.items())

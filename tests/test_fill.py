@@ -90,7 +90,11 @@ def test_one_packed_array_with_absent_months_stays_in_its_declared_range(tmp_pat
         (lambda data: data.fillna(-9999), {}, r"leaf: -9999 .* \.where\(\)"),
         (lambda data: data.rain.drop_isel(time=9), {}, "no gap.*reindex"),
         (lambda data: data.assign(rain=data.rain * np.nan), {}, "rain: it has no value"),
-        (lambda data: data.assign(time=xr.date_range("2001", periods=72)), {}, "steps fall in"),
+        (
+            lambda data: data.assign(time=xr.date_range("2001", periods=72)),
+            {},
+            "Average it to months first",
+        ),
     ],
 )
 def test_bad_input_gets_one_message_and_leaves_no_file(

@@ -78,7 +78,7 @@ def decode(path: Path, digest: str) -> np.ndarray | None:
 
     try:
         values = np.frombuffer(Zstd().decode(path.read_bytes()), "<f4")
-    except (FileNotFoundError, RuntimeError, ValueError):
+    except FileNotFoundError, RuntimeError, ValueError:
         return None
     return values.copy() if _digest(values) == digest else None
 

@@ -48,6 +48,9 @@ class Entry(_Stored):
     passed_over: tuple[str, ...] = ()
     join: str | None = None
     """The digest of the offsets that were added, if any were."""
+    variable: str | None = None
+    time_share: float = 1
+    """The share of the month's days that its files span."""
     units: str | None = None
     file_units: str | None = None
     long_name: str | None = None
@@ -71,6 +74,8 @@ class ReadFile(_Stored):
     months: tuple[Month, ...]
     early: tuple[Month, ...] = ()
     """Further months, which it held before they were over."""
+    waiting: tuple[Month, ...] = ()
+    """Recent months whose last days it lacks."""
     turn: int = 0
     """Where a listing shows no changes, the files with the lowest turn are checked next."""
 
@@ -146,7 +151,7 @@ def ledger_path(archive: Path) -> Path:
 def load_ledger(archive: Path) -> Ledger | None:
     try:
         return _parsed(archive, ledger_path(archive).read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
 
 

@@ -23,7 +23,7 @@ from eo_fill.core.months import ALWAYS, Month
 
 
 @contextmanager
-def writing(path: Path, open_ledger: Callable[[], Ledger]) -> Iterator["Writer"]:
+def writing(path: Path, open_ledger: Callable[[], Ledger]) -> Iterator[Writer]:
     """Lock the archive, and finish whatever a dead process left half done."""
     try:
         with FileLock(path.with_name(f".{path.name}.lock")):

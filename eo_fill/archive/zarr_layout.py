@@ -12,7 +12,7 @@ from eo_fill.archive.chunks import ZSTD_LEVEL
 from eo_fill.archive.ledger import FOLDER, LayerInfo
 from eo_fill.core.grid import Grid
 from eo_fill.core.months import Month
-from eo_fill.sources.formats.raw import MAX_MONTHS
+from eo_fill.sources.formats.contents import MAX_MONTHS
 
 
 def layout(

@@ -39,7 +39,7 @@ class DaskExecutor:
     def _on_gpu(self, task: Task) -> bool:
         return self.gpus > 0 and task.work in ACCELERATED
 
-    def run(self, tasks: Iterable[Task]) -> Generator[Any, None, None]:
+    def run(self, tasks: Iterable[Task]) -> Generator[Any]:
         pending: dict[Task, Future] = {}
         for task in tasks:
             pending[task] = self.client.submit(

@@ -21,10 +21,10 @@ class Task:
     call: Callable[[], Any]
     work: Callable[..., object]
     """The function that `call` comes down to, which names the task and may be `accelerated`."""
-    after: Sequence["Task"] = ()
+    after: Sequence[Task] = ()
 
     @classmethod
-    def of(cls, work: Callable[..., object], *arguments: object) -> "Task":
+    def of(cls, work: Callable[..., object], *arguments: object) -> Task:
         return cls(partial(work, *arguments), work)
 
 
@@ -37,7 +37,7 @@ class Executor(Protocol):
     @property
     def gpus(self) -> int: ...
 
-    def run(self, tasks: Iterable[Task]) -> Generator[Any, None, None]:
+    def run(self, tasks: Iterable[Task]) -> Generator[Any]:
         """Yield their results in any order. Each is listed later than those that it is `after`."""
 
     def check_libraries(self) -> None:
@@ -65,7 +65,7 @@ class LocalExecutor:
     def check_libraries(self) -> None:
         check_libraries("this machine", ("torch", "xgboost"))
 
-    def run(self, tasks: Iterable[Task]) -> Generator[Any, None, None]:
+    def run(self, tasks: Iterable[Task]) -> Generator[Any]:
         waiting, done, running = list(tasks), set[Task](), dict[Future, Task]()
         with _one_thread_each() as start, ThreadPoolExecutor(self.workers, "", start) as pool:
             while waiting or running:

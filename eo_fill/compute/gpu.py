@@ -4,15 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import TypeVar
-
-Work = TypeVar("Work", bound=Callable[..., object])
 
 ACCELERATED: set[Callable[..., object]] = set()
 _is_allowed = ContextVar("is_gpu_allowed", default=False)
 
 
-def accelerated(work: Work) -> Work:
+def accelerated[Work: Callable[..., object]](work: Work) -> Work:
     """Marks work that is mostly networks. It alone uses a GPU, and waits for a worker with one.
 
     The rest runs on the CPU of any worker, so its result does not depend on which took it.

@@ -6,8 +6,9 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
 from eo_fill.config.tables import Table
+from eo_fill.core.errors import EoFillError
 from eo_fill.core.grid import MAX_MAP_CELLS
-from eo_fill.core.months import Month, month_range
+from eo_fill.core.months import Month, month_range, parse_period
 
 _COORDINATES = {"time", "lat", "lon", "crs", "bnds", "source", "adjusted"}
 _DEVICES = re.compile(r"con|prn|aux|nul|com\d|lpt\d")
@@ -54,6 +55,36 @@ def _lower_case(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _band_as_text(value: object) -> object:
+    return str(value) if type(value) is int else value
+
+
+def _length(text: str) -> str:
+    if not (
+        match := re.fullmatch(r"(?:1 )?month(?:ly)?|(?:([1-9]|[12]\d|3[01])[ -]?)?days?", text)
+    ):
+        raise ValueError('write "month", or up to 31 days, as in "8 days"')
+    return "month" if "month" in text else f"{match[1] or 1} days"
+
+
+def _date_pattern(text: str) -> str:
+    fields = set(re.findall(r"%(.?)", text))
+    if text != "*" and not (fields <= {*"YymdjbB"} and fields & {*"Yy"}):
+        raise ValueError("it needs %Y or %y, and may also have %m, %b, %B, %d, %j and *")
+    if len(text) > 200 or text.count("*") > 4:
+        raise ValueError("it may have at most 200 characters, and four of *")
+    return text
+
+
+def _years(text: str) -> str:
+    try:
+        if all(parse_period(text)):
+            return text
+    except EoFillError:
+        pass
+    raise ValueError('give the first and last year, as in "2001..2010"')
+
+
 Size = Annotated[str, AfterValidator(_size)]
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
 Text = Annotated[str, Field(min_length=1)]
@@ -79,20 +110,48 @@ class GridConfig(Table):
         return self
 
 
+class MaskConfig(Table):
+    """Keeps the cells in which another variable of the file has one of these values."""
+
+    variable: Annotated[Text, BeforeValidator(_band_as_text)]
+    bits: Annotated[tuple[Annotated[int, Field(ge=0, le=62)], ...], BeforeValidator(_listed)] = ()
+    keep: Annotated[tuple[int, ...], BeforeValidator(_listed), Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _values_fit_the_bits(self) -> Self:
+        limit = 2 ** (max(self.bits) - min(self.bits) + 1) if self.bits else None
+        if limit and not all(0 <= value < limit for value in self.keep):
+            raise ValueError(f"those bits hold the values 0 to {limit - 1}; keep only such")
+        return self
+
+
 class SourceConfig(Table):
     """Where a layer's maps come from, and what their files fail to declare."""
 
     source: Text
     neo: Identifier | None = None
-    variable: Text | None = None
+    variable: Annotated[Text | tuple[Text, ...], BeforeValidator(_band_as_text)] | None = None
+    select: dict[str, int | FiniteFloat | str] = Field({})
+    mask: MaskConfig | None = None
+    classes: Annotated[tuple[int, ...], BeforeValidator(_listed)] = ()
+    crs: Text | None = None
     start: Annotated[str, AfterValidator(_month)] | None = None
+    date_pattern: Annotated[str, AfterValidator(_date_pattern)] | None = None
+    period: Annotated[str, BeforeValidator(_lower_case), AfterValidator(_length)] | None = None
+    aggregate: Annotated[Literal["mean", "sum"], BeforeValidator(_lower_case)] = "mean"
+    min_time_coverage: float = Field(0.5, ge=0, le=1)
+    anomaly: Annotated[str, AfterValidator(_years)] | None = None
     nodata: Annotated[tuple[FiniteFloat, ...], BeforeValidator(_listed)] = ()
     scale: FiniteFloat = 1.0
     offset: FiniteFloat = 0.0
     units: Text | None = None
+    file_units: Text | None = None
     valid_range: Annotated[tuple[float, float], AfterValidator(_rising)] | None = None
     palette_range: Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_rising)] | None = None
     palette_scale: Literal["linear", "log"] | None = None
+    earthdata: Identifier | None = None
+    version: Identifier | None = None
+    granules: Text | None = None
     wayback: bool = False
     gibs: Identifier | None = None
     colormap: Identifier | None = None
@@ -106,16 +165,31 @@ class SourceConfig(Table):
     def _keys_fit_together(self) -> Self:
         if self.scale == 0:
             raise ValueError("scale must not be 0")
-        if (self.gibs or self.wayback) and not self.source.startswith(("http://", "https://")):
-            raise ValueError("with gibs or wayback, source is the address of that service")
-        if self.gibs and (self.neo or self.wayback):
-            raise ValueError("gibs goes with neither neo nor wayback; chain them with `then`")
+        is_web = self.source.startswith(("http://", "https://"))
+        if (self.gibs or self.wayback or self.earthdata) and not is_web:
+            raise ValueError("with earthdata, gibs or wayback, source is that service's address")
+        if sum(map(bool, (self.neo or self.wayback, self.gibs, self.earthdata, self.anomaly))) > 1:
+            raise ValueError(
+                "neo or wayback, gibs, earthdata and anomaly do not go together; "
+                "chain them with `then`"
+            )
+        if (self.version or self.granules) and not self.earthdata:
+            raise ValueError("version and granules go with earthdata")
         if self.wayback and not self.neo:
             raise ValueError("wayback needs neo, the id of the dataset to look for")
         width, height = dimensions(self.picture_size)
         if width * height > MAX_MAP_CELLS:
             raise ValueError(f"picture_size is over the limit of {MAX_MAP_CELLS:,} cells")
         return self
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The names that the variable may have."""
+        return (self.variable,) if isinstance(self.variable, str) else self.variable or ()
+
+    @property
+    def period_days(self) -> int | None:
+        return int(self.period.split()[0]) if self.period and self.period != "month" else None
 
 
 class FallbackConfig(SourceConfig):
@@ -146,6 +220,10 @@ class LayerConfig(SourceConfig):
     def chain(self) -> tuple[SourceConfig, ...]:
         """The layer's sources, in order of preference."""
         return (self, *self.then)
+
+    @property
+    def is_derived(self) -> bool:
+        return any(source.anomaly for source in self.chain)
 
     @property
     def skipped(self) -> set[Month]:
@@ -182,6 +260,12 @@ def _usable_names(layers: dict[str, LayerConfig]) -> dict[str, LayerConfig]:
         for other in set(layers[name].predictors or ()) - (layers.keys() - {name}):
             known = ", ".join(sorted(layers.keys() - {name})) or "nothing, as []"
             raise ValueError(f"{name} cannot have the predictor {other!r}; choose from {known}")
+        for base in (source.source for source in layers[name].chain if source.anomaly):
+            if base not in layers or layers[base].is_derived or layers[base].role == "static":
+                raise ValueError(
+                    f"with anomaly, the source of {name} is the name of a monthly layer that is "
+                    f"no anomaly itself, and {base!r} is none"
+                )
     return layers
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Grid:
     lon_edges: np.ndarray
 
     @classmethod
-    def regular(cls, width: int, height: int, west: float = -180) -> "Grid":
+    def regular(cls, width: int, height: int, west: float = -180) -> Grid:
         """The globe in equal steps, north first."""
         lat_edges = np.linspace(90, -90, height + 1)
         lon_edges = np.linspace(west, west + 360, width + 1)
@@ -61,7 +61,7 @@ class Grid:
         west, south, east, north = self.bounds
         return (east - west) * (north - south) / (len(self.lat) * len(self.lon))
 
-    def cropped(self, bounds: Bounds) -> "Grid":
+    def cropped(self, bounds: Bounds) -> Grid:
         """The cells centred within `bounds`, with longitudes counted on from its west side."""
         west, south, east, north = bounds
         east += 360 if east < west else 0
@@ -77,7 +77,7 @@ class Grid:
         lat_edges = self.lat_edges[rows[0] : rows[-1] + 2]
         return Grid(self.lat[rows], lon[columns], lat_edges, np.append(starts, ends[-1]))
 
-    def matches(self, other: "Grid") -> bool:
+    def matches(self, other: Grid) -> bool:
         """Whether the cells are the same, whichever way the latitudes run."""
         pairs = (np.sort(self.lat), np.sort(other.lat)), (self.lon, other.lon)
         return self.shape == other.shape and all(abs(a - b).max() < SAME_PLACE for a, b in pairs)
@@ -143,24 +143,52 @@ def whole_globe(width: int, height: int) -> Grid:
     return Grid.regular(width, height)
 
 
+class Layout(NamedTuple):
+    """A file's grid, and the file's row and column for each of the grid's; -1 where it has none."""
+
+    grid: Grid
+    rows: np.ndarray
+    columns: np.ndarray
+
+    @classmethod
+    def of(cls, grid: Grid) -> Layout:
+        return cls(grid, *map(np.arange, grid.shape))
+
+    def arranged(self, stored: np.ndarray) -> np.ndarray:
+        for axis, order in enumerate((self.rows, self.columns)):
+            if not np.array_equal(order, np.arange(stored.shape[axis])):
+                stored = stored.take(order, axis)
+        return stored
+
+    @property
+    def present(self) -> np.ndarray | None:
+        """Which cells the file has, unless that is all of them."""
+        rows, columns = self.rows >= 0, self.columns >= 0
+        return None if rows.all() and columns.all() else np.outer(rows, columns)
+
+
 def from_centres(
     lat: np.ndarray,
     lon: np.ndarray,
     lat_bounds: np.ndarray | None = None,
     lon_bounds: np.ndarray | None = None,
-) -> tuple[Grid, np.ndarray]:
-    """The grid of a file's coordinates, and which of the file's columns make it, in order."""
+) -> Layout:
     lat, lon = lat.astype(float), lon.astype(float)
-    in_order = (np.diff(lat) > 0).all() or (np.diff(lat) < 0).all()
-    if not (lat.size and lon.size and (abs(lat) <= 90.001).all() and (abs(lon) <= 720).all()):
+    # An export whose cells do not divide the globe overshoots each pole by a row.
+    rows = np.flatnonzero(abs(lat) <= 90.001)
+    if not (lon.size and len(rows) > max(len(lat) - 3, len(lat) / 2) and (abs(lon) <= 720).all()):
         raise EoFillError(
-            "its coordinates are not degrees of latitude and longitude. Reproject it to EPSG:4326."
+            "its coordinates are not degrees of latitude and longitude. If they are projected, "
+            'set `crs`, as in crs = "EPSG:32633".'
         )
-    if not in_order:
+    if not ((np.diff(lat) > 0).all() or (np.diff(lat) < 0).all()):
         raise EoFillError("its latitudes are out of order or repeated. Sort them.")
+    lat, lat_bounds = lat[rows], None if lat_bounds is None else lat_bounds[rows]
     columns, eastwards = _eastwards(lon)
     if lon_bounds is not None:
         lon_bounds = (lon_bounds - lon[:, None] + 180)[columns] % 360 - 180 + eastwards[:, None]
+    (lat, rows), (eastwards, columns) = _restored(lat, rows), _restored(eastwards, columns)
+    check_size(len(lat), len(eastwards))
     # A lone row or column says nothing of its width, so it takes the other axis's.
     steps = abs(np.concatenate([np.diff(lat), np.diff(eastwards)]))
     step = float(np.median(steps)) if steps.size else 1.0
@@ -170,7 +198,24 @@ def from_centres(
         short = 90 - abs(lat_edges[end])
         if len(lat) > 2 and short < 0.3 * abs(lat_edges[end] - lat_edges[inner]):
             lat_edges[end] = np.copysign(90, lat_edges[end])
-    return Grid(lat, eastwards, lat_edges, _edges(eastwards, lon_bounds, step)), columns
+    grid = Grid(lat, eastwards, lat_edges, _edges(eastwards, lon_bounds, step))
+    return Layout(grid, rows, columns)
+
+
+def _restored(centres: np.ndarray, stored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An even axis with the places that were dropped from it, so that no cell spreads over them."""
+    if len(centres) < 3:
+        return centres, stored
+    steps = abs(np.diff(centres))
+    least = np.median(steps[steps < 1.2 * steps.min()])
+    multiples = np.round(steps / least)
+    is_even = (abs(steps / least - multiples) < 0.1 + 0.01 * multiples).all()
+    if not (is_even and 0.5 <= (multiples == 1).mean() < 1 and multiples.sum() < MAX_MAP_CELLS):
+        return centres, stored
+    places = np.append(0, multiples.cumsum()).astype(int)
+    order = np.full(places[-1] + 1, -1)
+    order[places] = stored
+    return np.interp(np.arange(len(order)), places, centres), order
 
 
 def _eastwards(lon: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -191,7 +236,7 @@ def _eastwards(lon: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _edges(centres: np.ndarray, bounds: np.ndarray | None, lone_step: float) -> np.ndarray:
-    if bounds is not None:
+    if bounds is not None and len(bounds) == len(centres):
         direction = 1 if centres[-1] >= centres[0] else -1
         pairs = np.sort(bounds.astype(float))[:, ::direction]
         edges = np.append(pairs[:, 0], pairs[-1, 1])

@@ -19,10 +19,10 @@ class ErrorSums:
     predicted_squared: float = 0
     observed_squared: float = 0
 
-    def __add__(self, other: "ErrorSums") -> "ErrorSums":
+    def __add__(self, other: ErrorSums) -> ErrorSums:
         return ErrorSums(*np.add(astuple(self), astuple(other)).tolist())
 
-    def __mul__(self, factor: float) -> "ErrorSums":
+    def __mul__(self, factor: float) -> ErrorSums:
         return ErrorSums(*(factor * own for own in astuple(self)))
 
     @property

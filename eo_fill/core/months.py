@@ -47,6 +47,11 @@ def is_over(month: Month) -> bool:
     return month < this_month()
 
 
+def is_recent(month: Month) -> bool:
+    """Whether a provider may still be delivering its last days."""
+    return month >= shift(this_month(), -2)
+
+
 def consecutive(months: Iterable[Month], joiner: str) -> list[str]:
     """Each unbroken run of months, as its first and last with `joiner` between them."""
     runs = groupby(enumerate(sorted(months)), key=lambda pair: ordinal(pair[1]) - pair[0])

@@ -10,6 +10,8 @@ from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import Month, ordinal
 
 MIN_OVERLAP, MAX_OVERLAP = 12, 60
+EARTHDATA_OVERLAP = 24
+"""Fewer, since one month can take gigabytes to fetch."""
 _MIN_CORRELATION = 0.5
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from eo_fill.archive import Archive
 from eo_fill.archive.ledger import Problem
 from eo_fill.archive.writer import Writer, writing
 from eo_fill.config.layers import GridConfig, LayerConfig
@@ -16,6 +17,7 @@ from eo_fill.core.progress import PhaseRunner, Progress, no_progress, run_direct
 from eo_fill.ingest.layer_update import LayerUpdate
 from eo_fill.ingest.recall import OtherArchive, on_same_grid, recall
 from eo_fill.ingest.source_update import update
+from eo_fill.ingest.staging import discard_pieces
 from eo_fill.ingest.target_grid import open_ledger
 from eo_fill.sources.layer_source import LayerSource
 from eo_fill.sources.protocol import Session
@@ -59,21 +61,30 @@ def ingest(
     where nothing can be done, and leaves the archive whole.
     """
     with ExitStack() as stack:
-        session = Session(base, stack)
-        chains = {
-            name: [
-                LayerSource(name, layer, position, session) for position in range(len(layer.chain))
-            ]
-            for name, layer in layers.items()
-        }
+        session = Session(base, stack, bounds=grid.bounds, archive=partial(Archive, path))
+        chains = chains_of(layers, session)
         first_feeds = [chain[0] for chain in chains.values()]
         writer = stack.enter_context(writing(path, lambda: open_ledger(path, grid, first_feeds)))
+        session.bounds = writer.grid.bounds
         report, others = IngestReport(), on_same_grid(writer, other_archives)
         for name, chain in chains.items():
             work = partial(_ingest_layer, chain, writer, others, progress, report)
             with suppress(IncompleteIngestError):
                 phase(f"Ingest {name}", work, f"layer:{name}")
         return report
+
+
+def chains_of(layers: Mapping[str, LayerConfig], session: Session) -> dict[str, list[LayerSource]]:
+    """Each layer's sources. Layers that are derived from others come last."""
+    chains = {
+        name: [LayerSource(name, layer, position, session) for position in range(len(layer.chain))]
+        for name, layer in sorted(layers.items(), key=lambda pair: pair[1].is_derived)
+    }
+    feeds = [feed for chain in chains.values() for feed in chain if feed.config.earthdata]
+    for at, feed in enumerate(feeds):
+        feed.is_shared = sum(other.listing_key == feed.listing_key for other in feeds) > 1
+        feed.sharing = [other for other in feeds[at + 1 :] if other.listing_key == feed.listing_key]
+    return chains
 
 
 def _ingest_layer(
@@ -88,6 +99,7 @@ def _ingest_layer(
     for feed in chain:
         update(draft, feed, progress)
     draft.commit()
+    discard_pieces(chain[0], draft.problems)
     name, old, new = draft.name, draft.old.digests, writer.ledger.layers[draft.name].digests
     if changed := {m for m in old.keys() | new.keys() if old.get(m) != new.get(m)}:
         report.changed[name] = sorted(changed.union(report.changed.get(name, ())))

@@ -1,42 +1,46 @@
 """`eo-fill init`: writing a commented project file."""
 
-import json
 import os
 import re
 import textwrap
-from collections.abc import Mapping
+from itertools import combinations
 from pathlib import Path
 from typing import Literal
 
 from eo_fill.config.layers import name_fault
 from eo_fill.core.errors import EoFillError
-from eo_fill.core.months import span
+from eo_fill.core.months import Month, span
 from eo_fill.ingest.discovery import Found, discover
+from eo_fill.ingest.earthdata_project import Extent, earthdata_project
+from eo_fill.ingest.project_text import GRID, ROLES, comment, table
 from eo_fill.sources.providers import gibs_layers, neo_layers
 
 _FEWEST_MONTHS = 24
-_ROLES = (
-    'A layer with role = "output" is filled, and helps to fill the others; "input" only helps. '
-    "Paths are relative to this file."
-)
-_GRID = """\
-# By default the grid is the finest output's own, and at most 1080x540. The first ingest fixes it.
-# [grid]
-# size = "360x180"
-# bounds = [-80, -20, -44, 10]  # west, south, east, north"""
 
 
 def init_project(
-    target: Path, folder: Path | None, kind: Literal["folder", "neo", "gibs"] = "folder"
+    target: Path,
+    folder: Path | None,
+    kind: Literal["folder", "neo", "gibs", "earthdata"] = "folder",
+    extent: Extent | None = None,
 ) -> list[str]:
     """Write a project file at `target`, and return what to tell the user about it."""
+    base = target.absolute().parent.resolve()
+    source = (
+        Path(os.path.relpath(folder.expanduser().resolve(), base)).as_posix() if folder else None
+    )
     if kind == "gibs":
         blocks, remarks = _gibs_project()
-    elif folder is None:
+    elif kind == "earthdata":
+        copies = discover(source, base, neo_only=True).layers if source else []
+        if source and not copies:
+            raise EoFillError(
+                f"{folder} has no monthly file of NEO's. Leave it out, or correct it."
+            )
+        blocks, remarks = earthdata_project({own.name: own for own in copies}, extent or Extent())
+    elif source is None:
         raise EoFillError("Name the folder that holds the data: eo-fill init FOLDER.")
     else:
-        base = target.absolute().parent.resolve()
-        source = Path(os.path.relpath(folder.expanduser().resolve(), base)).as_posix()
         blocks, remarks = (_neo_project if kind == "neo" else _folder_project)(source, base)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -55,23 +59,36 @@ def _folder_project(source: str, base: Path) -> tuple[list[str], list[str]]:
     if not found.layers:
         causes = " ".join(found.left_out[:3])
         raise EoFillError(
-            f"{base / source} has no monthly NetCDF, Zarr, GeoTIFF or NEO file. "
+            f"{base / source} has no monthly NetCDF, Zarr, HDF, GRIB, GeoTIFF or NEO file. "
             f"{causes or 'Give a folder that has.'}"
         )
-    outputs = _likely_outputs(found.layers)
-    blocks = [_comment(f"The layers found in {source}; their roles are a guess. {_ROLES}"), _GRID]
-    remarks, taken = [], set[str]()
+    outputs = _likely_outputs([own for own in found.layers if own.has_grid and not own.is_static])
+    blocks = [comment(f"The layers found in {source}; their roles are a guess. {ROLES}"), GRID]
+    remarks, taken, months = [], set[str](), dict[str, set[Month]]()
     for layer in found.layers:
         name = _layer_name(layer.name, taken)
-        role = "output" if layer in outputs else "input"
+        role = "static" if layer.is_static else "output" if layer in outputs else "input"
+        months |= {name: layer.months} if layer.months else {}
         keys = layer.config.model_dump(exclude_defaults=True)
         about = ". ".join(filter(None, [layer.description, _extent(layer)]))
         notes = [f"{about}.", *_to_settle(layer)]
-        block = _table(f"[layers.{name}]", {"role": role, **keys}, notes)
+        block = table(f"[layers.{name}]", {"role": role, **keys}, notes)
         neo = neo_layers.find(layer.config.neo or "")
         blocks.append(f"{block}\n{_successor(name, neo)}" if neo else block)
         remarks += [f"{name} ({role}): {_extent(layer)}", *(f"  {n}" for n in _to_settle(layer))]
-    return blocks + [_comment(line) for line in left_out], remarks + left_out
+    asides = left_out + _without_shared_months(months)
+    return blocks + [comment(line) for line in asides], remarks + asides
+
+
+def _without_shared_months(months: dict[str, set[Month]]) -> list[str]:
+    apart = [
+        pair for pair in combinations(months, 2) if months[pair[0]].isdisjoint(months[pair[1]])
+    ]
+    return [
+        f"Warning: {name} shares no month with {', '.join(others)}, so they cannot help each other."
+        for name in months
+        if (others := [other for one, other in apart if one == name])
+    ]
 
 
 def _likely_outputs(layers: list[Found]) -> list[Found]:
@@ -87,8 +104,8 @@ def _likely_outputs(layers: list[Found]) -> list[Found]:
 
 def _neo_project(source: str, base: Path) -> tuple[list[str], list[str]]:
     found = {layer.config.neo: layer for layer in discover(source, base, neo_only=True).layers}
-    header = f"The 12 inputs and 7 outputs of the paper, from a copy of NEO's files. {_ROLES}"
-    blocks, remarks, lacking = [_comment(header), _GRID], [], []
+    header = f"The 12 inputs and 7 outputs of the paper, from a copy of NEO's files. {ROLES}"
+    blocks, remarks, lacking = [comment(header), GRID], [], []
     for layer in neo_layers.LAYERS:
         twin = neo_layers.aqua_twin(layer)
         dataset = twin.id if twin and twin.id in found and layer.id not in found else layer.id
@@ -100,8 +117,8 @@ def _neo_project(source: str, base: Path) -> tuple[list[str], list[str]]:
             notes.append("No file of it was found: add its files, or delete this table.")
             lacking.append(layer.name)
         keys = {"role": layer.role, "source": source, "neo": dataset}
-        table = _table(f"[layers.{layer.name}]", keys, notes)
-        blocks.append(f"{table}\n{_successor(layer.name, layer)}")
+        text = table(f"[layers.{layer.name}]", keys, notes)
+        blocks.append(f"{text}\n{_successor(layer.name, layer)}")
     if lacking:
         remarks.append(
             f"Not found, so add their files or delete their tables: {', '.join(lacking)}"
@@ -116,14 +133,14 @@ def _neo_project(source: str, base: Path) -> tuple[list[str], list[str]]:
 def _gibs_project() -> tuple[list[str], list[str]]:
     header = (
         "Fills surface carbon monoxide since MOPITT ended, from the monthly pictures of NASA's "
-        f"Global Imagery Browse Services. It needs no files and no login. {_ROLES}"
+        f"Global Imagery Browse Services. It needs no files and no login. {ROLES}"
     )
-    blocks = [_comment(header), _table("[grid]", {"size": "360x180"}, ["MOPITT's own grid."])]
+    blocks = [comment(header), table("[grid]", {"size": "360x180"}, ["MOPITT's own grid."])]
     for layer in (*gibs_layers.LIVING, gibs_layers.SURFACE_CO):
         role = "output" if layer == gibs_layers.SURFACE_CO else "input"
         keys = {"role": role, **_gibs_keys(layer), "picture_size": "1440x720"}
         about = f"{layer.long_name} ({layer.units}){f'; {layer.caveat}' if layer.caveat else ''}."
-        blocks.append(_table(f"[layers.{layer.name}]", keys, [about]))
+        blocks.append(table(f"[layers.{layer.name}]", keys, [about]))
     return blocks, [
         f"{gibs_layers.SURFACE_CO.name} is filled from {len(gibs_layers.LIVING)} other layers.",
         "The first run fetches a picture for each layer and month, at most one a second.",
@@ -146,13 +163,15 @@ def _successor(name: str, layer: neo_layers.NeoLayer) -> str:
     if successor.ended:
         return f"# It has no living successor: GIBS's layer ended in {successor.ended}."
     caveat = f" ({successor.caveat})" if successor.caveat else ""
-    offer = _comment(f"To continue it from its living successor{caveat}, uncomment:")
-    table = _table(f"[[layers.{name}.then]]", _gibs_keys(successor), [])
-    return f"{offer}\n{textwrap.indent(table, '# ')}"
+    offer = comment(f"To continue it from its living successor{caveat}, uncomment:")
+    text = table(f"[[layers.{name}.then]]", _gibs_keys(successor), [])
+    return f"{offer}\n{textwrap.indent(text, '# ')}"
 
 
 def _extent(layer: Found) -> str:
     record = span(layer.months)
+    if layer.is_static:
+        return "one map without a date"
     if not record:
         return "no month could be read"
     missing = len(record) - len(layer.months)
@@ -173,15 +192,3 @@ def _layer_name(text: str, taken: set[str]) -> str:
         name = f"{stem}_{number}"
     taken.add(name)
     return name
-
-
-def _table(heading: str, keys: Mapping[str, object], notes: list[str]) -> str:
-    # TOML's strings and numbers are JSON's.
-    values = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()]
-    return "\n".join([*map(_comment, notes), heading, *values])
-
-
-def _comment(text: str) -> str:
-    """Whatever a file's name or attributes hold stays inside the comment."""
-    printable = "".join(letter if letter.isprintable() else " " for letter in text)
-    return textwrap.fill(printable, 100, initial_indent="# ", subsequent_indent="# ")

@@ -117,7 +117,7 @@ class LayerUpdate:
             key: next(filter(None, (getattr(entry, key) for entry in entries)), None)
             for key in ("units", "long_name", "standard_name", "neo")
         }
-        known = known_layer(config, found["neo"])
+        known = known_layer(self.feeds[0].config, found["neo"])
         default = known.valid_range if known and known.units == found["units"] else None
         low, high = config.valid_range or _declared_range(entries, default or (-inf, inf))
         credits = dict.fromkeys(credit(config.chain[e.position], e.neo) for e in entries)
@@ -134,7 +134,7 @@ class LayerUpdate:
         info = self.info()
         if info.units and info.units != self.old.info.units and not units.is_known(info.units):
             if self.entries != self.old.entries:
-                self.notes.append(f"{info.units!r} are not units that CF knows. Set `units`.")
+                self.notes.append(f"{info.units!r} are not units that CF knows. Set `file_units`.")
             info = info.model_copy(update={"units": None})
         return LayerLedger(
             info=info,

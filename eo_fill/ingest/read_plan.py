@@ -5,9 +5,9 @@ from collections import defaultdict
 from eo_fill.archive.ledger import BiasOffsets, ReadFile
 from eo_fill.config.layers import FallbackConfig
 from eo_fill.core.files import digest_of
-from eo_fill.core.months import Month, is_over
+from eo_fill.core.months import Month, is_over, is_recent
 from eo_fill.ingest.layer_update import LayerUpdate
-from eo_fill.sources.layer_source import DECODER_VERSION, LayerSource
+from eo_fill.sources.layer_source import LayerSource
 from eo_fill.sources.selection import SourceFile
 
 # Where a listing shows no changes, a run asks again for this many of a source's files.
@@ -24,7 +24,7 @@ class ReadPlan:
         awaited = {month for problem in draft.problems for month in problem.months or ()}
         self.closed = {*draft.skipped, *self.earlier, *awaited}
         units = self.reference.units if self.reference else None
-        self.recipe = digest_of(DECODER_VERSION, feed.settings, units)
+        self.recipe = digest_of(*feed.recipe, units)
         adjusts = isinstance(feed.config, FallbackConfig) and feed.config.adjust
         self.adjusts = adjusts and not self._is_a_copy()
         self.join = self._standing_join()
@@ -39,6 +39,8 @@ class ReadPlan:
         """The file as it was last read, if the archive still has all that is wanted of it."""
         read = self.files.get(offer.file.location)
         if not read or read.recipe != self.recipe:
+            return None
+        if any(month in self.draft.accepted or not is_recent(month) for month in read.waiting):
             return None
         let_in = (month for month in read.early if month in self.draft.accepted and is_over(month))
         wanted = (month for month in (*read.months, *let_in) if month not in self.closed)
@@ -94,7 +96,7 @@ class ReadPlan:
         """Whether the archive has the month from a more faithful file, since removed."""
         entry = self.draft.entries.get(month)
         better = entry and entry.source == self.feed.label and entry.fidelity > offer.fidelity
-        return bool(better) and self._is_current(month)
+        return bool(better) and month not in self.draft.accepted and self._is_current(month)
 
     def _is_current(self, month: Month) -> bool:
         entry = self.draft.entries.get(month)

@@ -63,7 +63,10 @@ class Screening:
             if fault := self._replace(month, entries[month]):
                 faults[month] = fault
         # A provider's files are in known units, and `valid_range` vouches for all within it.
-        has_known_scale = bool(reading.offer.month or self.feed.config.valid_range)
+        keys, is_neo = self.feed.config, reading.offer.neo and reading.offer.month
+        has_known_scale = bool(
+            is_neo or keys.gibs or keys.earthdata or keys.anomaly or keys.valid_range
+        )
         faults |= self._add(new, has_known_scale)
         by_fault: dict[str, list[Month]] = defaultdict(list)
         for month, fault in faults.items():
@@ -83,6 +86,8 @@ class Screening:
         for month, old in list(self.draft.entries.items()):
             if (old.position, old.location) != origin or month in (reading.entries or ()):
                 continue
+            if month in reading.failed | reading.waiting or not reading.is_whole:
+                continue
             is_read_otherwise = old.checksum == reading.checksum
             if is_read_otherwise or (month in reading.empty and month in self.draft.accepted):
                 self.draft.dismiss(month)
@@ -93,8 +98,13 @@ class Screening:
     def _replace(self, month: Month, new: Entry) -> str | None:
         draft, old = self.draft, self.draft.entries[month]
         decoded_anew = old.checksum == new.checksum and old.decoder != new.decoder
-        comparable = made_with(old, draft.settings) and not decoded_anew
+        # A derived layer follows another, which was screened itself.
+        comparable = made_with(old, draft.settings) and not (
+            decoded_anew or self.feed.config.anomaly
+        )
         if old.digest != new.digest and comparable and month not in draft.accepted:
+            if new.time_share < old.time_share and new.position == old.position:
+                return None  # its first days have rolled out of the source
             before, after = draft.find(month, old), draft.values(month, new)
             if before is not None:
                 if fault := replacement_fault(before, after):

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Generator
 from contextlib import closing
+from itertools import chain
 
 import numpy as np
 
@@ -11,16 +12,17 @@ from eo_fill.archive import chunks
 from eo_fill.archive.ledger import BiasOffsets, Entry, Problem, ReadFile
 from eo_fill.core import units
 from eo_fill.core.errors import EoFillError, TransientError
-from eo_fill.core.months import Month, ordinal
+from eo_fill.core.months import Month, describe_months, ordinal
 from eo_fill.core.progress import Progress
-from eo_fill.ingest import bias_offsets, compatibility
+from eo_fill.ingest import bias_offsets
+from eo_fill.ingest.compatibility import check_same_series, dispute
 from eo_fill.ingest.layer_update import LayerUpdate
 from eo_fill.ingest.read_plan import ReadPlan
 from eo_fill.ingest.screening import Screening
 from eo_fill.ingest.staging import FileReading, problem_with, read_all, staged
 from eo_fill.sources.layer_source import LayerSource
 from eo_fill.sources.providers.known import known_layer
-from eo_fill.sources.selection import NothingOffered, Selection, SourceFile
+from eo_fill.sources.selection import NothingOffered, Selection, SourceFile, still_filling
 
 _CHECKPOINT_SECONDS = 10
 
@@ -51,7 +53,7 @@ def update(draft: LayerUpdate, feed: LayerSource, progress: Progress) -> None:
 
 def _selection(draft: LayerUpdate, feed: LayerSource) -> Selection:
     datasets = (entry.neo for entry in draft.before(feed.position).values())
-    first, own = known_layer(feed.layer, next(datasets, None)), known_layer(feed.config)
+    first, own = known_layer(draft.feeds[0].config, next(datasets, None)), known_layer(feed.config)
     if first and own:
         bias_offsets.check_same_quantity(first.long_name, own.long_name)
     try:
@@ -70,6 +72,7 @@ class _Update:
         self.screening = Screening(self.draft, self.feed)
         self.join = plan.join
         self.offsets: np.ndarray | None = None
+        self.short, self.waiting = dict[Month, float](), set[Month]()
 
     def run(self) -> None:
         plan = self.plan
@@ -79,18 +82,22 @@ class _Update:
             self.offsets = chunks.decode(path, self.join.offsets)
         if plan.adjusts and self.offsets is None:
             already = self._measure_join()
-        if plan.due[0].month:
-            self._take_as_they_come()
+        if all(offer.month for offer in plan.due):
+            self._take_as_they_come(already)
         else:
             self._take_together(already or list(self._read(plan.due, "Ingesting")))
         self._note_leftovers()
+        self._note_partial_months()
 
-    def _take_as_they_come(self) -> None:
-        """For a provider's files, one a month. Keeps the work so far from time to time."""
+    def _take_as_they_come(self, already: list[FileReading]) -> None:
+        """For offers of one month each. Keeps the work so far from time to time."""
         last_kept = time.monotonic()
-        with closing(self._read(self.plan.due, "Ingesting")) as readings:
-            for reading in readings:
-                if self._passes(reading):
+        renewed = {offer.month for offer in self.plan.due}
+        others = [entry for month, entry in self._own_entries().items() if month not in renewed]
+        unread = [offer for offer in self.plan.due if offer not in {r.offer for r in already}]
+        with closing(self._read(unread, "Ingesting")) as readings:
+            for reading in chain((r for r in already if r.offer in self.plan.due), readings):
+                if self._passes(reading) and self._agrees(reading, others):
                     self._take(reading, self._joined(reading))
                 if time.monotonic() - last_kept > _CHECKPOINT_SECONDS:
                     self.draft.checkpoint()
@@ -100,13 +107,11 @@ class _Update:
         """For files that date themselves, and so may contradict one another."""
         renewed = {reading.offer.file.location for reading in readings if reading.entries}
         standing = {
-            month: entry
-            for month, entry in self.draft.entries.items()
-            if (entry.position, entry.settings) == (self.feed.position, self.feed.settings)
-            and entry.location not in renewed
+            m: entry for m, entry in self._own_entries().items() if entry.location not in renewed
         }
-        # Once joined, entries are no longer in their files' own units.
-        others = [] if self.plan.reference else list(standing.values())
+        # A file that has become a part of several stands no longer by itself.
+        parts = {file.location for reading in readings for file in reading.offer.files}
+        others = [entry for entry in standing.values() if entry.location not in parts]
         agreeing = [r for r in readings if self._passes(r) and self._agrees(r, others)]
         joined = [(reading, self._joined(reading)) for reading in agreeing]
         claims: dict[Month, dict[str, str]] = defaultdict(dict)
@@ -118,23 +123,28 @@ class _Update:
         for reading, entries in joined:
             self._take(reading, entries, disputed.keys() & entries.keys())
         for month, (one, other, *_) in disputed.items():
-            cause = (
-                f"it and {other} hold different values for {month}. Remove one or narrow `source`; "
-                "if they are not monthly, average them to months first."
-            )
-            self.draft.fail(Problem(location=one, cause=cause, months=(month,)))
+            self.draft.fail(Problem(location=one, cause=dispute(other, month), months=(month,)))
+
+    def _own_entries(self) -> dict[Month, Entry]:
+        return {
+            month: entry
+            for month, entry in self.draft.entries.items()
+            if (entry.position, entry.settings) == (self.feed.position, self.feed.settings)
+        }
 
     def _passes(self, reading: FileReading) -> bool:
-        if reading.problem:
-            self.draft.fail(reading.problem)
-        return not reading.problem
+        for problem in reading.problems:
+            self.draft.fail(problem)
+        return reading.entries is not None or not reading.problems
 
     def _agrees(self, reading: FileReading, others: list[Entry]) -> bool:
-        """Whether a file is in the units of `others`, which it then joins."""
+        """Whether a file has the variable and units of `others`, which it then joins."""
         entries = list((reading.entries or {}).values())
         try:
-            if entries:
-                compatibility.check_units(entries[0], others)
+            # Once joined, entries are no longer in their files' own units.
+            if entries and others and not self.plan.reference:
+                other = next((entry for entry in others if entry.file_units), others[0])
+                check_same_series(entries[0], other, other.location)
         except EoFillError as error:
             self.draft.fail(problem_with(reading.offer, error, list(reading.entries or ())))
             return False
@@ -152,15 +162,20 @@ class _Update:
             return
         self.draft.notes += reading.notes
         undisputed = {month: entry for month, entry in entries.items() if month not in disputed}
-        if not self.screening.admit(reading, undisputed) or disputed:
+        self.short |= {m: share for m, share in reading.short.items() if m not in self.plan.closed}
+        self.waiting |= reading.waiting - self.plan.closed
+        is_unsettled = disputed or not reading.is_whole or reading.failed - self.draft.skipped
+        if not self.screening.admit(reading, undisputed) or is_unsettled:
             self.files.pop(file.location, None)  # so that it is judged again, until it is put right
             return
         timely = {m: self.draft.is_timely(m, entry) for m, entry in reading.entries.items()}
+        taken = [m for m in timely if timely[m] and (m in entries or m in self.plan.closed)]
         self.files[file.location] = ReadFile(
             stamp=reading.stamp,
             checksum=reading.checksum,
             recipe=self.plan.recipe,
-            months=[m for m in timely if timely[m] and (m in entries or m in self.plan.closed)],
+            months=sorted({*taken, *reading.failed}),
+            waiting=sorted(reading.waiting),
             early=[month for month in timely if not timely[month]],
             turn=turn,
         )
@@ -190,23 +205,27 @@ class _Update:
         bias_offsets.check_joinable(reference, entry)
         values = self.draft.values(month, entry)
         if entry.units and reference.units:
-            names = (e.long_name or e.standard_name for e in (entry, reference))
-            return units.convert(values, entry.units, reference.units, names)
+            names = [self.feed.name, *(e.long_name or e.standard_name for e in (entry, reference))]
+            return units.convert(values, entry.units, reference.units, units.is_difference(names))
         return values
 
     def _measure_join(self) -> list[FileReading]:
         earlier, offers = self.plan.earlier, self.plan.offers
-        if offers[0].month:
-            offers = [offer for offer in offers if offer.month in earlier][
-                -bias_offsets.MAX_OVERLAP :
-            ]
+        most = (
+            bias_offsets.EARTHDATA_OVERLAP
+            if self.feed.config.earthdata
+            else bias_offsets.MAX_OVERLAP
+        )
+        if all(offer.month for offer in offers):
+            offers = [offer for offer in offers if offer.month in earlier][-most:]
             bias_offsets.check_overlap([offer.month for offer in offers if offer.month])
         readings = list(self._read(offers, "Matching the sources of"))
         later = {m: entry for reading in readings for m, entry in (reading.entries or {}).items()}
-        overlap = sorted(later.keys() & earlier.keys())[-bias_offsets.MAX_OVERLAP :]
-        if failed := [reading.problem for reading in readings if reading.problem]:
+        overlap = sorted(later.keys() & earlier.keys())[-most:]
+        if failed := [problem for reading in readings for problem in reading.problems]:
             if len(overlap) < bias_offsets.MIN_OVERLAP:
-                raise EoFillError(f"too little overlap could be read. {failed[0]}")
+                error = TransientError if failed[0].transient else EoFillError
+                raise error(f"too little overlap could be read. {failed[0]}")
             self.draft.notes.append(f"offsets were measured without {len(failed)} unread file(s).")
         bias_offsets.check_overlap(overlap)
         pairs = (
@@ -225,7 +244,7 @@ class _Update:
         )
         return readings
 
-    def _read(self, offers: list[SourceFile], doing: str) -> Generator[FileReading, None, None]:
+    def _read(self, offers: list[SourceFile], doing: str) -> Generator[FileReading]:
         label = f"{doing} {self.feed.name}"
         measuring = self.plan.adjusts and not self.plan.join
         known = {offer: None if measuring else self.plan.known(offer) for offer in offers}
@@ -234,6 +253,22 @@ class _Update:
             for done, reading in enumerate(readings, 1):
                 yield reading
                 self.progress(label, done, len(offers))
+
+    def _note_partial_months(self) -> None:
+        if self.waiting:
+            self.draft.notes.append(still_filling(self.waiting))
+        if short := {m: share for m, share in self.short.items() if m not in self.draft.entries}:
+            least = self.feed.config.min_time_coverage
+            cause = (
+                f"{describe_months(short)} is left out: its files span at most "
+                f"{max(short.values()):.0%} of its days, and `min_time_coverage` is {least:g}."
+            )
+            if self.draft.entries:
+                self.draft.notes.append(cause)
+            else:
+                self.files.clear()
+                cause = f"it is not monthly data, and gives no month. {cause}"
+                self.draft.fail(Problem(location=self.feed.label, cause=cause, months=tuple(short)))
 
     def _note_leftovers(self) -> None:
         here = (e for e in self.draft.entries.values() if e.position == self.feed.position)

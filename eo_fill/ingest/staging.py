@@ -1,46 +1,80 @@
 """Fetching, decoding and regridding files side by side, into pending maps."""
 
+import hashlib
 import os
-from collections.abc import Generator, Mapping, Sequence
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from eo_fill.archive.ledger import Entry, Problem, ReadFile
 from eo_fill.archive.writer import Writer
 from eo_fill.core.errors import EoFillError, TransientError
+from eo_fill.core.files import digest_of
 from eo_fill.core.months import ALWAYS, Month
-from eo_fill.sources.layer_source import DECODER_VERSION, LayerSource, checksum
+from eo_fill.ingest.compatibility import dispute
+from eo_fill.sources.file_series import Stack
+from eo_fill.sources.layer_source import LayerSource, checksum
+from eo_fill.sources.protocol import ListedFile
 from eo_fill.sources.selection import SourceFile
+
+if TYPE_CHECKING:
+    from eo_fill.core.regrid import Averaged
+    from eo_fill.ingest.pieces import Piece, StackReading
 
 _MAX_THREADS = 8
 """Each holds a few copies of a source map, so this bounds memory too."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class FileReading:
     offer: SourceFile
     checksum: str = ""
     stamp: str | None = None
     entries: dict[Month, Entry] | None = None
-    """None where the file failed, or proved to be as it was."""
+    """None where the file failed as a whole, or proved to be as it was."""
     empty: set[Month] = field(default_factory=set)
     """The file's months without a valid cell on the archive's grid."""
+    short: dict[Month, float] = field(default_factory=dict)
+    """Those with too few of their days, and their share."""
+    waiting: set[Month] = field(default_factory=set)
+    """Those whose last days may still come."""
     notes: set[str] = field(default_factory=set)
-    problem: Problem | None = None
+    problems: list[Problem] = field(default_factory=list)
+    is_whole: bool = True
+    """Whether each of its files could be gone through to the end."""
+
+    @property
+    def failed(self) -> set[Month]:
+        return {month for problem in self.problems for month in problem.months or ()}
 
 
 def read_all(
     feed: LayerSource, known: Mapping[SourceFile, ReadFile | None], writer: Writer
-) -> Generator[FileReading, None, None]:
+) -> Generator[FileReading]:
     """A reading of each offer, in order. A file that is as `known` is not decoded."""
+
+    def read(offer: SourceFile) -> FileReading:
+        return _Stager(feed, offer, writer).read(known[offer])
+
+    # Tiles are read side by side within their month.
+    has_tiles = any(len(offer.stacks) > 1 for offer in known)
+    yield from map(read, known) if has_tiles else _side_by_side(read, known)
+
+
+def _side_by_side[Given, Result](
+    work: Callable[[Given], Result], items: Iterable[Given]
+) -> Iterator[Result]:
     # Threads, because GDAL, zlib, NumPy and SciPy release the GIL, and processes start slowly.
     pool = ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1))
     try:
-        yield from pool.map(lambda offer: _read(feed, offer, writer, known[offer]), known)
+        yield from pool.map(work, items)
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -48,7 +82,7 @@ def read_all(
 def problem_with(
     offer: SourceFile, cause: object, months: Sequence[Month] | None = None
 ) -> Problem:
-    missed = offer.likely_months if months is None else months
+    missed = offer.likely_months() if months is None else months
     return Problem(
         location=offer.file.location,
         cause=str(cause),
@@ -67,50 +101,141 @@ def staged(
     return Entry(**fields | measured | {"digest": writer.chunks.stage(layer, month, values)})
 
 
-def _read(
-    feed: LayerSource, offer: SourceFile, writer: Writer, known: ReadFile | None
-) -> FileReading:
-    try:
-        if known and known.stamp and known.stamp == feed.stamp(offer):
-            return FileReading(offer, known.checksum, known.stamp)
-        with feed.fetched(offer) as path:
-            found = checksum(path)
-            if known and found == known.checksum:
-                return FileReading(offer, found, feed.stamp(offer))
-            return _stage(feed, offer, path, found, writer)
-    except EoFillError as error:
-        return FileReading(
-            offer, problem=problem_with(offer, error, [ALWAYS] if feed.is_static else None)
-        )
+def _pieces_folder(feed: LayerSource) -> Path:
+    return feed.state_folder / "pieces" / feed.name
 
 
-def _stage(
-    feed: LayerSource, offer: SourceFile, path: Path, found: str, writer: Writer
-) -> FileReading:
-    from eo_fill.core.regrid import overlap, regrid
+def discard_pieces(feed: LayerSource, problems: Sequence[Problem]) -> None:
+    """But for those of months that failed, which spare the next run most of its downloads."""
+    failed = {month for problem in problems for month in problem.months or ()}
+    for folder in _pieces_folder(feed).glob("*"):
+        if folder.name not in failed:
+            shutil.rmtree(folder, ignore_errors=True)
 
-    origin = {
-        "location": offer.file.location,
-        "checksum": found,
-        "source": feed.label,
-        "position": feed.position,
-        "decoder": DECODER_VERSION,
-        "settings": feed.settings,
-        "neo": offer.neo,
-        "fidelity": offer.fidelity,
-        "passed_over": offer.passed_over,
-    }
-    entries, empty, notes = {}, set(), set()
-    for one in feed.maps(offer, path):
-        if not overlap(one.grid, writer.grid):
+
+class _Stager:
+    def __init__(self, feed: LayerSource, offer: SourceFile, writer: Writer) -> None:
+        self.feed, self.offer, self.writer = feed, offer, writer
+        self.reading, self.entries = FileReading(offer), dict[Month, Entry]()
+
+    def read(self, known: ReadFile | None) -> FileReading:
+        feed, offer = self.feed, self.offer
+        try:
+            if known and known.stamp and known.stamp == feed.stamp(offer):
+                return FileReading(offer, known.checksum, known.stamp)
+            if known and not offer.parts:
+                with feed.fetched(offer.file) as path:
+                    if checksum(path) == known.checksum:
+                        return FileReading(offer, known.checksum, feed.stamp(offer))
+                    return self._finished([self._streamed(lambda _: iter([path]))])
+            if len(offer.stacks) > 1 or feed.is_shared:
+                return self._finished(self._by_way_of_disk())
+            return self._finished([self._streamed(self._fetch)])
+        except EoFillError as error:
+            months = [ALWAYS] if feed.is_static else None
+            return FileReading(offer, problems=[problem_with(offer, error, months)])
+
+    def _fetch(self, file: ListedFile) -> Iterator[Path]:
+        with self.feed.fetched(file) as path:
+            yield path
+            if len(self.offer.files) == 1:
+                self._share(path)
+
+    def _share(self, path: Path) -> None:
+        """Other layers take their variables now, so that the file is downloaded only once."""
+        for other in self.feed.sharing:
+            held = self.writer.ledger.layers.get(other.name)
+            entry = held.entries.get(self.offer.month or "") if held else None
+            is_due = not (entry and entry.position <= other.position)
+            if is_due and self.offer.month not in other.layer.skipped:
+                self._saved(other, self.offer.stacks[0], lambda _: iter([path]))
+
+    def _streamed(self, fetch: Callable[[ListedFile], Iterator[Path]]) -> StackReading:
+        from eo_fill.ingest.pieces import StackReader
+
+        reader = StackReader(self.feed, self.offer, self.offer.stacks[0], self.writer.grid)
+        for pieces in reader.read(fetch):
+            self._stage([piece for piece, _ in pieces], (maps for _, maps in pieces))
+        return reader.reading
+
+    def _saved(
+        self, feed: LayerSource, stack: Stack, fetch: Callable[[ListedFile], Iterator[Path]]
+    ) -> tuple[Path, StackReading]:
+        from eo_fill.ingest.pieces import StackReader
+
+        grid = self.writer.grid
+        stamps = [(file.location, file.stamp or os.urandom(8).hex()) for file in stack]
+        key = digest_of(feed.recipe, grid.shape, grid.bounds, stamps)
+        folder = _pieces_folder(feed) / (self.offer.month or "undated") / key
+        return folder, StackReader(feed, self.offer, stack, grid).save(folder, fetch)
+
+    def _by_way_of_disk(self) -> list[StackReading]:
+        from eo_fill.ingest.pieces import load_piece
+
+        save = partial(self._saved, self.feed, fetch=self._fetch)
+        saved = list(_side_by_side(save, self.offer.stacks))
+        by_month: dict[Month, list[tuple[Piece, Path, str]]] = defaultdict(list)
+        for folder, reading in saved:
+            for piece, digest in reading.saved:
+                by_month[piece.month].append((piece, folder, digest))
+        for own in by_month.values():
+            maps = (load_piece(folder, digest, self.writer.grid) for _, folder, digest in own)
+            self._stage([piece for piece, *_ in own], maps)
+        return [reading for _, reading in saved]
+
+    def _stage(self, pieces: list[Piece], maps: Iterator[Averaged]) -> None:
+        from eo_fill.ingest.pieces import joined
+
+        feed, offer, month = self.feed, self.offer, pieces[0].month
+        fields = asdict(pieces[0].described) | {
+            "location": offer.file.location,
+            "checksum": "",
+            "source": feed.label,
+            "position": feed.position,
+            "decoder": feed.decoder,
+            "settings": feed.settings,
+            "neo": offer.neo,
+            "fidelity": offer.fidelity,
+            "passed_over": offer.passed_over,
+            "time_share": max(piece.time_share for piece in pieces),
+        }
+        try:
+            values = joined(zip(pieces, maps, strict=True)).where_covered(self.writer.min_coverage)
+            if not (entry := staged(fields, feed.name, month, values, self.writer)):
+                self.reading.empty.add(month)
+            elif self.entries.setdefault(month, entry).digest != entry.digest:
+                raise EoFillError(dispute(pieces[0].location, month))
+        except EoFillError as error:
+            problem = problem_with(offer, error, [month])
+            self.reading.problems.append(
+                problem.model_copy(update={"location": pieces[0].location})
+            )
+
+    def _finished(self, stacks: list[StackReading]) -> FileReading:
+        reading = self.reading
+        for own in stacks:
+            reading.problems += own.problems
+            reading.short |= own.short
+            reading.waiting |= own.waiting
+            reading.notes |= own.notes
+        if all(own.outside for own in stacks):
             raise EoFillError(
-                f"its grid, {one.grid}, lies outside the archive's, {writer.grid}. "
+                f"its grid, {stacks[0].outside}, lies outside the archive's, {self.writer.grid}. "
                 "Correct `source`, or [grid] bounds."
             )
-        values = regrid(one.values, one.grid, writer.grid, writer.min_coverage)
-        if entry := staged(origin | one.described, feed.name, one.month, values, writer):
-            entries[one.month] = entry
-        else:
-            empty.add(one.month)
-        notes.update(one.notes)
-    return FileReading(offer, found, feed.stamp(offer), entries, empty, notes)
+        unusable = (
+            reading.failed | reading.waiting | {m for own in stacks for m in own.spoilt or ()}
+        )
+        entries = {month: own for month, own in self.entries.items() if month not in unusable}
+        reading.is_whole = all(own.spoilt is None for own in stacks)
+        if not (entries or reading.is_whole):
+            return reading
+        checksums = [found for own in stacks for found in own.checksums]
+        joint = hashlib.sha256("".join(checksums).encode()).hexdigest()
+        reading.checksum = checksums[0] if len(checksums) == 1 else joint
+        reading.stamp, reading.empty = self.feed.stamp(self.offer), reading.empty - unusable
+        reading.entries = {
+            month: own.model_copy(update={"checksum": reading.checksum})
+            for month, own in entries.items()
+        }
+        return reading

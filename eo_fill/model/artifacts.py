@@ -5,12 +5,11 @@ up, and are left out of the finished model.
 """
 
 import json
-import threading
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -22,15 +21,7 @@ from eo_fill.model.topology import Node
 CACHE_PREFIX = "cache_"
 PREDICTIONS, LABELS = "cache_prediction", "cache_labels"
 
-Description = TypeVar("Description")
 _adapter: Any = cache(TypeAdapter)
-_LOADING = threading.Lock()
-
-
-def _load(path: Path, mode: Literal["r", "r+"] | None) -> np.ndarray:
-    # NumPy parses the header with `ast`, which can fail in two threads at once on Python 3.11.
-    with _LOADING:
-        return np.load(path, mode)
 
 
 def reading_model(path: Path) -> AbstractContextManager[None]:
@@ -69,7 +60,7 @@ class Artifact:
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         return Artifact, (self.folder,)
 
-    def description(self, kind: type[Description]) -> Description:
+    def description[Description](self, kind: type[Description]) -> Description:
         if kind not in self._descriptions:
             with reading_model(self.folder / "meta.json"):
                 self._descriptions[kind] = _adapter(kind).validate_python(self._stored())
@@ -88,7 +79,7 @@ class Artifact:
             with reading_model(path := self.folder / f"{name}.npy"):
                 # Small arrays are read outright: each map of a file holds a descriptor open.
                 mapped = path.stat().st_size > 1 << 20
-                self._arrays[name] = np.asarray(_load(path, "r" if mapped else None))
+                self._arrays[name] = np.asarray(np.load(path, "r" if mapped else None))
         return self._arrays[name]
 
     def maps(self, name: str, absent: float = np.nan) -> StoredMaps:
@@ -125,7 +116,7 @@ class Artifact:
         return self.writable(name)
 
     def writable(self, name: str) -> np.ndarray:
-        return _load(self.folder / f"{name}.npy", "r+")
+        return np.load(self.folder / f"{name}.npy", "r+")
 
     def allocate_maps(self, name: str, months: Sequence[int], shape: tuple[int, int]) -> np.ndarray:
         self.save(**{f"{name}_months": np.array(months, np.int64)})

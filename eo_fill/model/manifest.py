@@ -136,7 +136,7 @@ class Manifest(BaseModel):
     """About values and layers that training set aside."""
 
     @classmethod
-    def load(cls, folder: Path) -> "Manifest":
+    def load(cls, folder: Path) -> Manifest:
         with reading_model(path := folder / MANIFEST_NAME):
             content = json.loads(path.read_bytes())
             if check_format(content["format_version"], FORMAT_VERSION, path) == 1:

@@ -28,7 +28,7 @@ class Node:
     """Stands for the predictor's stored maps."""
 
     @property
-    def cache(self) -> "Node":
+    def cache(self) -> Node:
         return replace(self, is_cache=True)
 
     def __str__(self) -> str:
@@ -36,7 +36,7 @@ class Node:
         return ".".join(filter(None, (prefix, self.kind, self.source, self.layer)))
 
     @classmethod
-    def parse(cls, text: object) -> "Node":
+    def parse(cls, text: object) -> Node:
         kind, _, rest = str(text).partition(".")
         source, _, layer = rest.rpartition(".")
         return cls(Kind(kind), layer, source)

@@ -2,8 +2,9 @@
 
 import hashlib
 import warnings
+from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,20 +12,38 @@ import xarray as xr
 
 from eo_fill.config.layers import SourceConfig, name_fault
 from eo_fill.core.errors import EoFillError
-from eo_fill.core.grid import Grid
-from eo_fill.core.months import ALWAYS, Month
-from eo_fill.sources.decode import to_physical
-from eo_fill.sources.formats.netcdf import Series, maps_in, series_variables
-from eo_fill.sources.formats.raw import ReadRequest
+from eo_fill.core.grid import Grid, Layout
+from eo_fill.core.months import Month
+from eo_fill.core.periods import Period
+from eo_fill.sources.dating import LONGEST, periods_of
+from eo_fill.sources.formats.arrays_of_maps import Maps, series_variables
+from eo_fill.sources.formats.contents import ReadRequest
+from eo_fill.sources.formats.coordinates import Coordinates
+from eo_fill.sources.formats.netcdf import from_dataset
+from eo_fill.sources.physical import to_physical
 
 _LIMITS = ("valid_range", "valid_min", "valid_max")
+_FEWEST_DAYS = 10
+_REMEDIES = {
+    "`valid_range`": "Mask such values with .where(), or declare a valid_range attribute.",
+    "`crs`": "Regrid it to latitudes and longitudes.",
+    "`classes`": "Leave it out, or compare it with a class.",
+    "select =": "Choose one with .sel().",
+    "`start`": "Give it a time coordinate of dates.",
+    "period =": "Give it one step for each month, with .reindex() if need be.",
+}
 
 
 @dataclass(frozen=True)
 class DatasetLayer:
     name: str
     """The caller's own."""
-    series: Series
+    given: xr.Variable
+    dims: tuple[str | None, str, str]
+    """Those of its steps, rows and columns."""
+    layout: Layout
+    longitudes: np.ndarray
+    """As the caller has them."""
     maps: np.ndarray
     """(step, lat, lon), on disk, so that a lazy Dataset need not fit in memory."""
     steps: dict[Month, int]
@@ -35,11 +54,13 @@ class DatasetLayer:
 
     def as_given(self, maps: np.ndarray) -> xr.Variable:
         """(step, lat, lon) maps on the caller's own dimensions and columns."""
-        data, grid, dims = self.series.data, self.series.grid, self.series.map_dims
+        grid, rows, _ = self.layout
+        height = self.given.sizes[self.dims[1]]
+        by_row = abs(np.where(rows < 0, np.inf, rows) - np.arange(height)[:, None]).argmin(1)
         # A meridian that is given twice has one column in the cube.
-        apart = (self.series.longitudes[:, None] - grid.lon + 180) % 360 - 180
-        own = xr.Variable((self.series.step_dim, *dims), maps[..., abs(apart).argmin(1)])
-        return own.set_dims(data.sizes).transpose(*data.dims)
+        by_column = abs((self.longitudes[:, None] - grid.lon + 180) % 360 - 180).argmin(1)
+        own = xr.Variable(self.dims, maps[:, by_row[:, None], by_column])
+        return own.set_dims(self.given.sizes).transpose(*self.given.dims)
 
 
 class DatasetCube:
@@ -51,34 +72,32 @@ class DatasetCube:
         for name in names:
             self._add(dataset, name)
         first, *others = self.layers.values()
-        self.grid: Grid = first.series.grid
+        self.grid: Grid = first.layout.grid
         for other in others:
-            if other.series.grid != self.grid:
+            if other.layout.grid != self.grid:
                 raise EoFillError(f"{other.name} is on another grid than {first.name}. Regrid it.")
 
-    def _add(self, dataset: xr.Dataset, name: str, start: Month | None = None) -> str:
+    def _add(self, dataset: xr.Dataset, name: str, is_static: bool = False) -> str:
         # A layer's name also names folders.
         number, is_taken = len(self.layers), name.lower() in map(str.lower, self.layers)
         key = f"_{number}" if name_fault(name) or is_taken else name
         try:
-            self.layers[key] = _read(dataset, name, self._folder / f"{number}.npy", start)
+            self.layers[key] = _read(dataset, name, self._folder / f"{number}.npy", is_static)
         except EoFillError as error:
-            cause, names_a_key, _ = str(error).partition(" Set `")
-            remedy = " Mask such values with .where(), or declare a valid_range attribute."
-            raise EoFillError(f"{name}: {cause}{remedy if names_a_key else ''}") from None
+            raise EoFillError(f"{name}: {_without_keys(str(error))}") from None
         return key
 
     def add_helpers(self, dataset: xr.Dataset) -> None:
         """Nobody asked for these, so one that cannot be used is only left out."""
-        dims = next(iter(self.layers.values())).series.map_dims
+        dims = next(iter(self.layers.values())).dims[1:]
         statics = [str(name) for name, data in dataset.items() if set(data.dims) == set(dims)]
-        for name in (*statics, *series_variables(dataset)):
+        series = series_variables(Coordinates(from_dataset(dataset)))
+        for name in (*statics, *(own.path for own in series)):
             data = dataset.variables[name]
             maps = data.astype(np.uint8) if data.dtype == bool else data
             maps = maps.set_dims(data.sizes | {dim: dataset.sizes[dim] for dim in dims})
             try:
-                start = ALWAYS if name in statics else None
-                self.helpers.append(self._add(dataset.assign({name: maps}), name, start))
+                self.helpers.append(self._add(dataset.assign({name: maps}), name, name in statics))
             except EoFillError as error:
                 warnings.warn(f"{error} It is left out.", stacklevel=3)
 
@@ -95,31 +114,72 @@ class DatasetCube:
         return self.layers[layer].digests.get(month)
 
 
-def _read(dataset: xr.Dataset, name: str, path: Path, start: Month | None) -> DatasetLayer:
+def _without_keys(message: str) -> str:
+    """With a remedy in xarray's terms, in place of one for the project file."""
+    cause, *advice = message.split(". ")
+    remedies = (remedy for key, remedy in _REMEDIES.items() if key in " ".join(advice))
+    return f"{cause}. {remedy}" if (remedy := next(remedies, None)) else message
+
+
+def _read(dataset: xr.Dataset, name: str, path: Path, is_static: bool) -> DatasetLayer:
     data = dataset.variables[name].copy(deep=False)
     data.attrs = data.attrs | _decoded_attrs(data)
-    series, stored = maps_in(dataset.assign({name: data}), name, start)
+    # The attributes of a Dataset tell of the file that it was once cut from.
+    container = from_dataset(dataset.assign({name: data}).drop_attrs(deep=False))
+    # The result keeps the caller's coordinates, so bare x and y only set the cells' areas.
+    coordinates = Coordinates(container, usual_crs="EPSG:4326")
+    (variable,) = (own for own in coordinates.container.variables if own.path == name)
+    request = ReadRequest("", name, SourceConfig(source=name), is_static=is_static)
+    source = Maps(coordinates, variable, request)
+    if (layout := source.placement.layout) is None:
+        raise EoFillError("it is not on rows of latitude and columns of longitude. Regrid it.")
+    months = _months(periods_of(source.contents.timing, request))
     digests, counts = {}, []
-    ever_seen = np.zeros(series.grid.shape, bool)
+    ever_seen = np.zeros(layout.grid.shape, bool)
     with path.open("wb") as file:
-        for raw in stored:
-            limits = raw.declared.valid_range if "scale_factor" not in data.attrs else None
+        for step, month in enumerate(months):
+            stored = source.contents.read(step)
+            limits = stored.declared.valid_range if "scale_factor" not in data.attrs else None
             trusted = limits if limits and np.isfinite(limits).all() else None
-            config = SourceConfig(source=name, valid_range=trusted)
-            found = to_physical(raw, ReadRequest("", name), config)
+            own = replace(request, keys=SourceConfig(source=name, valid_range=trusted))
+            found = to_physical(stored, Period.of_month(month), source.contents, own)
             file.write(content := found.values.tobytes())
-            seen, valid_range = np.isfinite(found.values), (found.valid_min, found.valid_max)
+            seen, described = np.isfinite(found.values), found.described
             ever_seen |= seen
             counts.append(np.count_nonzero(seen))
             if counts[-1]:
-                digests[raw.month] = hashlib.sha256(content).hexdigest()
+                digests[month] = hashlib.sha256(content).hexdigest()
     if not digests:
         raise EoFillError("it has no value at all. Leave it out.")
-    maps = np.memmap(path, np.float32, "r", shape=(len(counts), *series.grid.shape))
-    steps = {month: step for step, month in enumerate(series.months)}
     return DatasetLayer(
-        name, series, maps, steps, digests, valid_range, min(counts) < ever_seen.sum()
+        name,
+        data,
+        (source.step_dim, *source.placement.dims),
+        layout,
+        source.placement.longitudes,
+        np.memmap(path, np.float32, "r", shape=(len(counts), *layout.grid.shape)),
+        {month: step for step, month in enumerate(months)},
+        digests,
+        (described.valid_min, described.valid_max),
+        bool(min(counts) < ever_seen.sum()),
     )
+
+
+def _months(periods: list[Period | None]) -> list[Month]:
+    """The result is on the caller's own steps, so each must be a month already."""
+    for period in periods:
+        if not period or period.days < _FEWEST_DAYS or period.length > LONGEST:
+            raise EoFillError(
+                f"it is not monthly data: a step is of {period or 'no time'}. Average it to months "
+                'first, as with .resample(time="MS").mean().'
+            )
+    months = [period.month for period in periods if period]
+    for month, steps in Counter(months).most_common(1):
+        if steps > 1:
+            raise EoFillError(
+                f"it is not monthly data: {steps} of its steps fall in {month}. Average them."
+            )
+    return months
 
 
 def _decoded_attrs(data: xr.Variable) -> dict[Hashable, object]:

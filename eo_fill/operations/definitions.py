@@ -1,6 +1,6 @@
 """Which keys of a project file define a version, and the copy of them that each version keeps."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import tomli_w
 
@@ -15,8 +15,6 @@ SUPPLY_KEYS = {
     *("storage_options", "request_interval", "timeout"),
 }
 NAMING_KEYS = {"long_name", "standard_name", "credit"}
-
-Config = TypeVar("Config", bound=SourceConfig)
 
 
 def _definition(project: Project) -> dict[str, str]:
@@ -91,7 +89,9 @@ def defined_by(copy: Project, project: Project) -> Project:
     changed = changed_layers(copy, project)
     known = [source for layer in project.layers.values() for source in layer.chain]
 
-    def with_credentials(source: Config, preferred: tuple[SourceConfig, ...]) -> Config:
+    def with_credentials[Config: SourceConfig](
+        source: Config, preferred: tuple[SourceConfig, ...]
+    ) -> Config:
         for other in (*preferred, *known):
             if public(other.source) == public(source.source):
                 keys = {"source": other.source, "storage_options": other.storage_options}

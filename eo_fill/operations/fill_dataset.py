@@ -23,7 +23,9 @@ from eo_fill.model.fill.filled_month import Flag
 from eo_fill.model.manifest import LayerModel, Manifest, Roles
 from eo_fill.operations.dataset_cube import DatasetCube, DatasetLayer
 from eo_fill.product.spec import cf
-from eo_fill.sources.formats.netcdf import layer_variables
+from eo_fill.sources.formats.arrays_of_maps import data_variables, map_variables
+from eo_fill.sources.formats.coordinates import Coordinates
+from eo_fill.sources.formats.netcdf import from_dataset
 from eo_fill.training.splits import FEWEST_LABELLED, FEWEST_SHARED
 
 MOST_MONTHS_A_TASK = 36
@@ -119,7 +121,9 @@ def _as_dataset(data: object) -> xr.Dataset:
 
 
 def _layer_names(dataset: xr.Dataset, outputs: list[str]) -> list[str]:
-    maps = [name for name in layer_variables(dataset) if dataset[name].ndim > 2]
+    found = [own for own in map_variables(Coordinates(from_dataset(dataset))) if len(own.dims) > 2]
+    kept = data_variables(found)
+    maps = [own.path for own in found if own in kept or own.path in outputs]
     if not maps:
         raise EoFillError(
             "No variable has a time, a latitude and a longitude. Give the data one-dimensional "
@@ -206,7 +210,7 @@ def _fill(
 def _described(
     layer: DatasetLayer, fields: list[np.ndarray], model: LayerModel, predictors: list[str]
 ) -> dict[str, xr.Variable]:
-    given = layer.series.data
+    given = layer.given
     variables = dict(zip(cf.FIELDS, map(layer.as_given, fields), strict=True))
     attrs = {key: value for key, value in given.attrs.items() if key not in _PACKING_ATTRS}
     if {"scale_factor", "add_offset"} & given.attrs.keys():  # its limits were packed too

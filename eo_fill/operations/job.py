@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -18,8 +18,6 @@ from eo_fill.product.read.store import Store
 
 SCHEDULER_VARIABLE = "EO_FILL_SCHEDULER"
 NEARLY_FULL_BYTES = 50_000_000
-
-Result = TypeVar("Result")
 
 
 class Job:
@@ -42,7 +40,7 @@ class Job:
         self._cleanup = ExitStack()
         project.state_folder.mkdir(exist_ok=True)
 
-    def __enter__(self) -> "Job":
+    def __enter__(self) -> Job:
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
@@ -64,7 +62,7 @@ class Job:
         kind, traceback = (type(error), error.__traceback__) if error else (None, None)
         self._cleanup.__exit__(kind, error, traceback)
 
-    def phase(self, name: str, work: Callable[[], Result], *tags: str) -> Result:
+    def phase[Result](self, name: str, work: Callable[[], Result], *tags: str) -> Result:
         """Run a phase. If it is tried again after losing its cluster, it gets another."""
 
         def explained() -> Result:
@@ -77,7 +75,7 @@ class Job:
 
         return self.run_phase(name, explained, *tags)
 
-    def step(self, label: str, work: Callable[[], Result]) -> Result:
+    def step[Result](self, label: str, work: Callable[[], Result]) -> Result:
         """A phase that has no parts to count."""
 
         def shown() -> Result:
@@ -102,7 +100,7 @@ class Job:
         if self._compute.scheduler or self._compute.gpus:
             self.executor()
 
-    def compute(
+    def compute[Result](
         self, function: Callable[..., Result], calls: Iterable[tuple[Any, ...]]
     ) -> Iterator[Result]:
         """Run `function` once for each tuple of arguments. Yields in any order."""

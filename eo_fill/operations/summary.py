@@ -25,7 +25,7 @@ class LayerOutcome:
     pending: list[Month]
     filled_share: float
     """Of all the layer's published cells."""
-    model: "LayerModel"
+    model: LayerModel
 
     @property
     def relative_mse(self) -> float:
@@ -63,7 +63,7 @@ class Summary:
         return lines
 
 
-def filled_share(items: Sequence["Item"]) -> float:
+def filled_share(items: Sequence[Item]) -> float:
     return fmean(item.quality.filled_share for item in items) if items else 0.0
 
 
@@ -72,7 +72,7 @@ def describe_share(share: float) -> str:
     return f"{share:.1%} of cells filled" if not 0 < share < 0.001 else "under 0.1% of cells filled"
 
 
-def describe_release(release: "Release") -> str:
+def describe_release(release: Release) -> str:
     return f"{release.id} (version {release.current.version})"
 
 
@@ -92,7 +92,7 @@ def _describe_layer(layer: str, outcome: LayerOutcome) -> str:
     )
 
 
-def describe_change(change: "LayerChange") -> str:
+def describe_change(change: LayerChange) -> str:
     parts = [f"{count(len(change.changed), 'month')} changed and {change.unchanged} did not"]
     if change.added or change.removed:
         parts.append(f"{len(change.added)} added and {len(change.removed)} removed")

@@ -35,7 +35,7 @@ class Scope(BaseModel, frozen=True):
         in_months = (self.first or month) <= month <= (self.last or month)
         return in_months and (self.layers is None or layer in self.layers)
 
-    def overlap(self, other: "Scope") -> "Scope":
+    def overlap(self, other: Scope) -> Scope:
         named = [set(scope.layers) for scope in (self, other) if scope.layers is not None]
         return Scope(
             layers=tuple(sorted(set.intersection(*named))) if named else None,

@@ -1,4 +1,4 @@
-"""What a file's name says: its format, its date and, for NEO's files, its dataset."""
+"""What the name of one of NEO's files says: its dataset, its month and its form."""
 
 import re
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from datetime import date, timedelta
 from functools import lru_cache
 
 from eo_fill.core.months import Month
+from eo_fill.sources.file_formats import plain_name
 from eo_fill.sources.providers import neo_layers
 
 _FORMS = ("FLOAT.TIFF", "CSV.GZ", "CSV", "SS.CSV", "UPSTREAM", "TIFF", "PNG")
@@ -25,16 +26,6 @@ _UPSTREAM = re.compile(
 )
 _DAILY_UPSTREAM = re.compile(r"M[OY]D\d\dC1")
 _SHORTER_THAN_A_MONTH = re.compile(r"(\w+_(D|E|W|16)(_\w+)?|M[OY](1DM|D28)W(_\w+)?)")
-_DATE = re.compile(
-    r"(?<!\d)(?P<year>(?:1[7-9]|2[01])\d\d)"
-    r"(?:[-_.]?M?(?P<month>0[1-9]|1[0-2]|(?<=[-_M])[1-9])"
-    r"(?:[-_.]?(?P<day>0[1-9]|[12]\d|3[01]))?)?(?![\dX])"
-)
-_MONTH_NAMES = "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC".split()  # noqa: SIM905
-_MONTH_NAME = re.compile(
-    r"(?<![A-Z])(JAN(UARY)?|FEB(RUARY)?|MAR(CH)?|APR(IL)?|MAY|JUNE?|JULY?|AUG(UST)?"
-    r"|SEP(T|TEMBER)?|OCT(OBER)?|NOV(EMBER)?|DEC(EMBER)?)(?![A-Z])"
-)
 
 
 @dataclass(frozen=True)
@@ -58,16 +49,9 @@ class NeoName:
         return min(self.width or native, native), -_FORMS.index(self.form)
 
 
-@dataclass(frozen=True)
-class NameDate:
-    year: int
-    month: Month | None
-    day: int | None
-
-
 def neo_name(name: str, expected_id: str | None = None) -> NeoName | None:
     """What NEO meant by `name`, or None if the name is not one of NEO's."""
-    parsed, unmistakable = _parsed(name)
+    parsed, unmistakable = _parsed(name if name.upper().endswith(".CSV.GZ") else plain_name(name))
     return parsed if parsed and (unmistakable or parsed.id == expected_id) else None
 
 
@@ -99,26 +83,3 @@ def _upstream_name(match: re.Match[str]) -> NeoName | None:
             monthly = day.day == 1 and not _DAILY_UPSTREAM.fullmatch(match["product"])
             return NeoName(layer.id, f"{day:%Y-%m}", monthly, "UPSTREAM")
     return None
-
-
-def name_dates(name: str) -> list[NameDate]:
-    """The dates in a name, such as 2008-07, 200807, Jul_2008 or 2008; the fullest first."""
-    worded = _MONTH_NAME.search(name.upper())
-    found = []
-    for match in _DATE.finditer(name.upper()):
-        number = match["month"] or (worded and _MONTH_NAMES.index(worded[0][:3]) + 1)
-        month = f"{match['year']}-{int(number):02d}" if number else None
-        found.append(NameDate(int(match["year"]), month, int(match["day"] or 0) or None))
-    return sorted(found, key=lambda when: when.month is None)
-
-
-def without_dates(name: str) -> str:
-    """A glob for the files that differ from `name` only in their dates."""
-    matches = list(_DATE.finditer(name.upper()))
-    for match in reversed(matches):
-        pattern = re.sub(r"\d", "[0-9]", name[match.start() : match.end()])
-        if match["month"] and not match["day"] and not match[0].isdigit():
-            # The month may be written with one digit or two.
-            pattern = pattern.removesuffix("[0-9]" * len(match["month"])) + "*[0-9]"
-        name = name[: match.start()] + pattern + name[match.end() :]
-    return re.sub(_MONTH_NAME.pattern, "*", name, flags=re.IGNORECASE) if matches else name

@@ -9,7 +9,7 @@ from eo_fill.core.errors import EoFillError
 
 _INTEGER_LIMITS = {-128, 255, -32768, -32767, 32767, 65535, -(2**31), 1 - 2**31, 2**31 - 1}
 _COMMON_SHARE = 0.01
-_FEWEST_OTHERS = 20
+_FEWEST_OTHERS, _MOST_CODES = 20, 12
 _FAR = 3
 """How many times the other values' spread a mark for no data lies beyond them."""
 
@@ -29,6 +29,27 @@ def undeclared_fill(numbers: np.ndarray, low: float, high: float, declares: bool
         if (customary or (common and not declares)) and _stands_apart(numbers, extreme):
             return extreme
     return None
+
+
+def undeclared_codes(numbers: np.ndarray, dtype: np.dtype) -> list[float]:
+    """A few numbers at the top of a small integer type, far above the rest, such as MODIS's."""
+    if dtype.kind not in "iu" or dtype.itemsize > 2 or dtype == np.int8:
+        return []
+    is_high = numbers >= _first_code(dtype)
+    codes, others = np.unique(numbers[is_high]), numbers[~is_high & ~np.isnan(numbers)]
+    if not codes.size or others.size < _FEWEST_OTHERS or codes.size > _MOST_CODES:
+        return []
+    return codes.tolist() if codes[0] - others.max() > np.ptp(others) > 0 else []
+
+
+def is_code(number: float, dtype: np.dtype) -> bool:
+    """Whether providers use this number for something other than a value."""
+    is_high = dtype.kind in "iu" and number >= _first_code(dtype)
+    return is_high or _is_customary(number, is_top=True)
+
+
+def _first_code(dtype: np.dtype) -> int:
+    return 200 if dtype == np.uint8 else np.iinfo(dtype).max - 20
 
 
 def check_range(low: float, high: float, valid_range: tuple[float, float]) -> None:

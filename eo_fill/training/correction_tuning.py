@@ -158,7 +158,9 @@ def _kriging(
     )
     for _ in range(steps):
         sums = torch.full((4,), 1e-12)
-        for batch in (batches[index] for index in random.choice(len(batches), BATCHES_A_STEP)):
+        for batch in (
+            batches[index] for index in random.choice(len(batches), BATCHES_A_STEP).tolist()
+        ):
             errors, left = batch.errors(logs.exp(), slopes)
             terms = errors.square(), errors.square() / left, left.log(), torch.ones_like(left)
             sums = sums + (torch.stack(terms) * batch.weights).sum((1, 2))

@@ -21,9 +21,7 @@ class Misses:
     area: np.ndarray
 
     @classmethod
-    def sampled(
-        cls, cells: np.ndarray, misses: np.ndarray, fill: Fill, area: np.ndarray
-    ) -> "Misses":
+    def sampled(cls, cells: np.ndarray, misses: np.ndarray, fill: Fill, area: np.ndarray) -> Misses:
         chosen = np.flatnonzero(cells)[:: cells.size // CELLS_SAMPLED + 1]
         fields = np.abs(misses).clip(max=100), fill.age, fill.after_space, area
         return cls(*(field.take(chosen) for field in fields))
@@ -46,7 +44,7 @@ def fit_widths(first: GapWidths, misses: Sequence[Misses], prior_months: int) ->
         pooled = [
             own.sizes / np.exp(steeper * step) for own, step in zip(whole, centred, strict=True)
         ]
-        wider = np.log(max(covering_size(np.concatenate(pooled)), 0.5))
+        wider = float(np.log(max(covering_size(np.concatenate(pooled)), 0.5)))
         wider *= len(whole) / (len(whole) + prior_months)
         factor = first.factor * float(np.exp(wider - steeper * log_age.mean()))
         widths = replace(first, factor=factor, growth=first.growth + steeper)

@@ -12,6 +12,7 @@ import typer
 from eo_fill.core.errors import EoFillError
 from eo_fill_flows.commands import (
     alert,
+    check,
     demo,
     downstream,
     evaluate,
@@ -24,7 +25,7 @@ from eo_fill_flows.commands import (
 INTERRUPTED = 130
 
 COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Begin": [demo.demo, init.init],
+    "Begin": [demo.demo, init.init, check.check],
     "Fill": [running.run, running.ingest, running.train, running.publish, evaluate.evaluate],
     "Operate": [
         status.status,

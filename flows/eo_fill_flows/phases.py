@@ -8,7 +8,6 @@ from prefect.cache_policies import NO_CACHE
 from prefect.states import State
 
 from eo_fill.core.errors import TransientError
-from eo_fill.core.progress import Result
 
 RETRY_SECONDS = [10.0, 30.0]
 
@@ -17,7 +16,7 @@ def _is_transient(task: object, run: object, state: State[Any]) -> bool:
     return isinstance(state.data, TransientError)
 
 
-def run_as_task(name: str, work: Callable[[], Result], *tags: str) -> Result:
+def run_as_task[Result](name: str, work: Callable[[], Result], *tags: str) -> Result:
     # A phase knows from the project's files what is left to do, so Prefect has nothing to cache.
     @task(
         name=name,

@@ -17,9 +17,8 @@ from eo_fill.archive.ledger import FORMAT
 from eo_fill.config.layers import GridConfig, LayerConfig, Layers
 from eo_fill.config.project import load_project
 from eo_fill.core.errors import EoFillError
-from eo_fill.ingest import read_plan
 from eo_fill.ingest.ingestion import ingest
-from eo_fill.sources import decode
+from eo_fill.sources import decode, layer_source
 from tests.sources.support import attempt, cube, ingested, refusal, snapshot
 
 FIELD = cube()
@@ -56,7 +55,7 @@ def test_all_19_synthetic_layers_are_stored_as_they_were_made(tmp_path):
         np.testing.assert_array_equal(layer[0], synthetic_neo.truth(name, "2017-02", 36, 18))
     archive = Archive(project.archive_path)
     assert archive.inventory("lai").absent == ["2017-03", "2017-04"]
-    assert (archive.info("ndvi").valid_min, archive.info("lai").valid_max) == (-1, None)
+    assert (archive.info("ndvi").valid_min, archive.info("lai").valid_max) == (-1, 10)
 
 
 def test_a_run_with_nothing_new_changes_no_byte_and_imports_no_decoder(folder):
@@ -85,7 +84,7 @@ def test_only_new_or_changed_files_are_decoded(folder, decoded):
 
 
 def test_a_new_decoder_reads_everything_again(folder, decoded, monkeypatch):
-    monkeypatch.setattr(read_plan, "DECODER_VERSION", read_plan.DECODER_VERSION + 1)
+    monkeypatch.setattr(layer_source, "DECODER_VERSION", layer_source.DECODER_VERSION + 1)
     ingested(folder, "data")
     assert decoded == ["a.nc"]
 

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -128,3 +129,54 @@ def test_init_overwrites_nothing_and_needs_data(tmp_path):
     with pytest.raises(EoFillError, match="exists"):
         init_project(tmp_path / "project.toml", None, "gibs")
     assert (tmp_path / "project.toml").read_text() == "mine"
+
+
+def layers_of(folder):
+    remarks = "\n".join(init_project(folder / "project.toml", folder))
+    report, archive = ingest_file(folder)
+    assert not report.failures, report.failure_message()
+    roles = load_project(folder).layers
+    return {name: (own.role, len(archive.months(name))) for name, own in roles.items()}, remarks
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "GRD_{0:%Y%j}-{1:%Y%j}_v03.nc",
+        "MOD.A{0:%Y%j}.061.{2}123456.tif",
+        "{0:%Y}/t_{0:%m}.tif",
+        "{0:%Y}/{0:%m}/t.tif",
+        "download ({3}).nc",
+        "MERRA2_{0.year}00.slv.{0:%Y%m}.nc",
+    ],
+)
+def test_a_series_is_one_layer_however_its_files_are_named(tmp_path, form):
+    field = cube("2001-11", 4)
+    for step, day in enumerate(field.indexes["time"]):
+        path = tmp_path / form.format(
+            day, day + pd.offsets.MonthEnd(), 2020100 + 7 * step, "abcd"[step]
+        )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_tiff(path, field[step]) if path.suffix == ".tif" else field[[step]].to_netcdf(path)
+    assert list(layers_of(tmp_path)[0].values()) == [("output", 4)]
+
+
+def test_quality_is_left_out_and_static_layers_and_series_are_recognised(tmp_path):
+    field = cube()
+    names = ("sm", "sm_uncertainty", "nobs", "qual_sm")
+    xr.Dataset(dict.fromkeys(names, field) | {"land": field[0].drop_vars("time")}).to_netcdf(
+        tmp_path / "a.nc"
+    )
+    write_tiff(tmp_path / "dem.tif", field[0])
+    for name in ("t_2005-01", "t_max_2005-01", "t_QA_2005-01"):
+        write_tiff(tmp_path / f"{name}.tif", field[0] + len(name))
+    (tmp_path / "enso.txt").write_text("2001-01 0.5\n2001-02 0.7\n")
+    (tmp_path / "notes.txt").write_text("From 2001.")
+    layers, remarks = layers_of(tmp_path)
+    assert {name: role for name, (role, _) in layers.items()} == {
+        **dict.fromkeys(["sm", "t", "t_max"], "output"),
+        **{"land": "static", "dem": "static", "enso": "input"},
+    }
+    assert "Left out: sm_uncertainty, nobs, qual_sm" in remarks
+    assert "Left out: t_QA_2005-01.tif" in remarks
+    assert "Warning: sm shares no month with t, t_max" in remarks

@@ -10,7 +10,7 @@ from PIL import Image
 
 from eo_fill.config.layers import SourceConfig
 from eo_fill.sources.decode import decode
-from eo_fill.sources.formats.raw import ReadRequest
+from eo_fill.sources.formats.contents import ReadRequest
 from eo_fill.sources.names import neo_name
 from eo_fill.sources.providers import neo_layers
 from tests.sources.support import attempt, ingested, refusal, write_tiff
@@ -107,13 +107,13 @@ def test_an_assumed_scale_is_announced(tmp_path):
 
 
 def test_an_unconfirmed_range_refuses_no_values(tmp_path):
-    write_float(tmp_path / "MODAL2_M_AER_OD_2020-05.FLOAT.TIFF", np.abs(SST))
-    assert np.nanmax(ingested(tmp_path, ".").read("2020-05")) == 35
+    write_float(tmp_path / "MODAL2_M_AER_OD_2020-05.FLOAT.TIFF", np.abs(SST) / 7)
+    assert np.nanmax(ingested(tmp_path, ".").read("2020-05")) == 5
 
 
 def test_indices_saved_as_floats_are_refused(tmp_path):
     write_float(tmp_path / "MOP_CO_M_2020-05.FLOAT.TIFF", INDICES)
-    assert "255 in 2020-05 looks like a mark" in refusal(tmp_path, ".")
+    assert "255 in it looks like a mark" in refusal(tmp_path, ".")
 
 
 def test_upstream_files_are_values_and_are_checked(tmp_path):
@@ -151,7 +151,7 @@ def test_other_datasets_twins_and_daily_files_stay_out(tmp_path):
         "MYDAL2_M_SKY_WV_2020-02",
         "MODAL2_D_SKY_WV_2020-03-01",
     ):
-        write_float(tmp_path / f"{name}.FLOAT.TIFF", np.abs(SST))
+        write_float(tmp_path / f"{name}.FLOAT.TIFF", np.abs(SST) / 7)
     assert "Set `neo`: MODAL2_M_SKY_WV, MYDAL2_M_SKY_WV" in refusal(tmp_path, ".")
     assert "no monthly file of MODAL2_M_SKY_VW" in refusal(tmp_path, ".", neo="MODAL2_M_SKY_VW")
     terra = ingested(tmp_path, ".", neo="MODAL2_M_SKY_WV")
@@ -188,9 +188,7 @@ def test_a_bad_file_is_a_failed_month_and_the_rest_is_done(tmp_path, ending, con
 def read_csv(folder, text):
     path = folder / "MCD43C3_M_BSA_2020-05.CSV"
     path.write_bytes(text.encode())
-    (one,) = decode(
-        path, ReadRequest(path.name, "x", neo="MCD43C3_M_BSA"), SourceConfig(source=".")
-    )
+    (one,) = decode(path, ReadRequest(path.name, "x", SourceConfig(source="."), "MCD43C3_M_BSA"))
     return one.values
 
 

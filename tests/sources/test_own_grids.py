@@ -173,15 +173,6 @@ def test_an_undeclared_change_of_units_is_refused(tmp_path, changed):
     assert "units seem to have changed" in attempt(tmp_path, ".").archive.failed("x")["2001-04"]
 
 
-def test_sub_monthly_steps_are_refused(tmp_path):
-    with_times(pd.date_range("2001-01-01", periods=3, freq="16D")).to_netcdf(tmp_path / "t.nc")
-    assert "not monthly data: 2 of its steps fall in 2001-01" in refusal(tmp_path, "t.nc")
-    weeks = stamped_at_the_end()
-    weeks["edges"][:, 0] = weeks["edges"][:, 1] - 8
-    weeks.to_netcdf(tmp_path / "weeks.nc")
-    assert "a step of 8 days" in refusal(tmp_path, "weeks.nc")
-
-
 @pytest.mark.parametrize("names", ["t_200101{:02d}.nc", "part{}.nc"])
 def test_a_file_a_day_is_never_taken_for_a_month(tmp_path, names):
     days = with_times(pd.date_range("2001-01-01", periods=3))
@@ -238,11 +229,6 @@ def test_what_cannot_be_placed_is_explained(tmp_path, make, cause):
     assert message.startswith("layers.x: t.nc: ")
     assert cause in message
     assert not (tmp_path / "archive.zarr").exists()
-
-
-def test_a_projected_geotiff_is_refused(tmp_path):
-    write_tiff(tmp_path / "t_200101.tif", FIELD[0], crs="EPSG:3857")
-    assert "gdalwarp" in refusal(tmp_path, ".")
 
 
 @pytest.mark.filterwarnings("ignore:Cannot close a netcdf_file")

@@ -11,7 +11,7 @@ from PIL import Image
 
 from eo_fill.config.layers import SourceConfig
 from eo_fill.sources.decode import decode
-from eo_fill.sources.formats.raw import ReadRequest
+from eo_fill.sources.formats.contents import ReadRequest
 from eo_fill.sources.names import neo_name
 from eo_fill.sources.providers import colour_map
 from tests.sources.support import REAL_DATA, ingested, needs_real_data, refusal
@@ -21,8 +21,8 @@ NEO, OTHER, GIBS = (REAL_DATA / folder for folder in ("neo", "other", "gibs"))
 
 
 def decoded(name, **keys):
-    request = ReadRequest(name, "x", neo=neo_name(name).id)
-    (one,) = decode(NEO / name, request, SourceConfig(source=name, **keys))
+    request = ReadRequest(name, "x", SourceConfig(source=name, **keys), neo_name(name).id)
+    (one,) = decode(NEO / name, request)
     return one.values
 
 
@@ -184,3 +184,54 @@ def test_the_gibs_picture_decodes():
 def test_colour_maps(name, rgb, value):
     colours = colour_map.parse(ElementTree.parse(GIBS / name).getroot())
     np.testing.assert_allclose(colours.decode(np.array([[[*rgb, 255]]])), [[value]], rtol=1e-6)
+
+
+PROVIDERS = REAL_DATA / "providers"
+MAIN_ALGORITHM = {"mask": {"variable": "FparLai_QC", "bits": [5, 7], "keep": [0, 1]}}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "variable", "keys", "period", "figures"),
+    [
+        ("lai/*6201.*", "Lai_500m", {}, "2016-07-19 to 2016-07-26", (1_175_479, 0, 0.4776, 7)),
+        ("lai/*6201.*", "Lai_500m", MAIN_ALGORITHM, "2016-07", (1_114_054, 0.1, 0.4880, 6.8)),
+        ("MOD11B2*", "LST_Day_6km", {}, "2017-01-01 to 2017-01-08", (3119, 253.1, 266.83, 275.18)),
+        ("MOD14CM1*", "CloudCorrFirePix", {}, "2014-01", (61_200, 0, 2.1223, 1881)),
+        ("MOD08_D3*", None, {}, "2023-01-01", (73_350, -0.05, 0.1596, 4.885)),
+        ("OMI*", "ColumnAmountSO2", {}, "2004-10-01", (139_699, -6.28, 0.018748, 7.16)),
+        ("S2009*", None, {}, "2009-10", (179_561, 0.0076, 0.18814, 98.5)),
+        ("C3S*", None, {}, "2014-01", (119_187, 0.02, 0.21362, 0.476)),
+        ("cams*", None, {}, "2020-01", (1_388_160, 406.07, 412.02, 421.78)),
+        ("era5.grib", None, {}, "2022-10", (1_038_240, 217.87, 279.16, 308.58)),
+    ],
+)
+def test_files_as_their_providers_ship_them(pattern, variable, keys, period, figures):
+    (path,) = PROVIDERS.glob(pattern)
+    config = SourceConfig(source=".", variable=variable, **keys)
+    maps = list(decode(path, ReadRequest(path.name, "x", config)))
+    valid = np.concatenate([own.values[~np.isnan(own.values)] for own in maps]).astype(float)
+    assert (valid.size, valid.mean()) == (figures[0], pytest.approx(figures[2], rel=3e-4))
+    assert (valid.min(), valid.max()) == pytest.approx(figures[1::2], rel=7e-3)
+    assert str(maps[0].period) == period or keys
+
+
+def test_real_tiles_of_leaf_area_make_part_of_a_month(tmp_path):
+    keys = {"grid": {"size": "360x180"}, "variable": "Lai_500m"}
+    assert "42% of its days" in refusal(tmp_path, PROVIDERS / "lai", **keys)
+    july = ingested(tmp_path, PROVIDERS / "lai", min_time_coverage=0.4, **keys).cube()
+    assert [str(time)[:7] for time in july.time.values] == ["2016-07"]
+    np.testing.assert_allclose(july[0].sel(lat=36.5, lon=[9.5, 3.5]), [0.350, 0.636], atol=0.001)
+
+
+def test_graces_solutions_are_weighted_into_months(tmp_path):
+    outcome = ingested(tmp_path, PROVIDERS / "grace")
+    assert outcome.archive.inventory("x").absent == ["2011-01", "2011-06", "2011-12"]
+    whole, later = (
+        xr.load_dataset(next(PROVIDERS.glob(f"grace/*_{days}-*"))).lwe_thickness[0]
+        for days in (2011274, 2011290)
+    )
+    np.testing.assert_allclose(outcome.read("2011-10"), (31 * whole + 15 * later) / 46, atol=1e-6)
+
+
+def test_a_mean_of_years_is_refused(tmp_path):
+    assert "not monthly" in refusal(tmp_path, next(PROVIDERS.glob("g4*")))

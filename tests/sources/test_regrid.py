@@ -35,7 +35,7 @@ def test_the_area_mean_is_conserved_and_no_new_extreme_appears(source, target):
     ids=["centred on the poles", "Gaussian"],
 )
 def test_uneven_rows_reach_the_poles(lat):
-    source, _ = from_centres(lat, np.arange(0, 360, 15))
+    source, *_ = from_centres(lat, np.arange(0, 360, 15))
     assert source.bounds == (-7.5, -90, 352.5, 90)
     target, values = Grid.regular(50, 200), noise(source)
     result = regrid(values, source, target, 1)
@@ -66,7 +66,7 @@ def test_a_cell_needs_its_share_of_valid_area(threshold, expected):
 
 def test_float32_coordinates_are_the_same_grid():
     exact = Grid.regular(1080, 540, west=0)
-    rounded, _ = from_centres(exact.lat.astype("f4"), exact.lon.astype("f4"))
+    rounded, *_ = from_centres(exact.lat.astype("f4"), exact.lon.astype("f4"))
     values = noise(exact)
     values[values > 6] = np.nan
     np.testing.assert_array_equal(regrid(values, rounded, exact, 0.5), values)

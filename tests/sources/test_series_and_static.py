@@ -12,8 +12,8 @@ from eo_fill.archive import Archive
 from eo_fill.config.layers import SourceConfig
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import ALWAYS, month_range
-from eo_fill.sources.decode import decode
-from eo_fill.sources.formats.raw import ReadRequest
+from eo_fill.sources.decode import StepFault, decode
+from eo_fill.sources.formats.contents import ReadRequest
 from tests import tiny_project as tiny
 from tests.operating import direct
 
@@ -37,7 +37,9 @@ DATES = [
 
 def read(path, **keys):
     config = SourceConfig(source=path.name, **keys)
-    maps = decode(path, ReadRequest(path.name, "enso", config.variable), config)
+    maps = list(decode(path, ReadRequest(path.name, "enso", config)))
+    for fault in (one for one in maps if isinstance(one, StepFault)):
+        raise EoFillError(fault.cause)
     return {one.month: one.values[0, 0] for one in maps if np.isfinite(one.values).all()}
 
 
@@ -142,5 +144,5 @@ def test_a_project_fills_from_an_index_and_keeps_a_static_layer_off_the_time_axi
     assert list(tiny.data_files(file)) == months and not direct.run(file).released
 
     tiny.append(file, '[layers.many]\nrole = "static"\nsource = "leaf"')
-    with pytest.raises(EoFillError, match="a static layer is one file, but it has 40"):
+    with pytest.raises(EoFillError, match="a static layer is one map, but it has 40"):
         direct.reprocess(file, "2")

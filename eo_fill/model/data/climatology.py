@@ -27,7 +27,9 @@ class SeasonalSums:
         return ratio(self.total, self.count, np.nan)
 
 
-def ratio(top: np.ndarray, bottom: np.ndarray, otherwise: float | np.ndarray) -> np.ndarray:
+def ratio(
+    top: np.ndarray, bottom: np.ndarray | np.number, otherwise: float | np.ndarray
+) -> np.ndarray:
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(bottom > 0, np.divide(top, bottom), otherwise)
 
@@ -128,7 +130,7 @@ def measure_climatology(setup: Setup, maps: MonthlyMaps, months: Iterable[int]) 
     scatter[scatter <= 1e-14 * squares.total] = 0  # rounding, in a cell that never varies
     freedom = count - seen
     overall = values.total.sum() / count.sum()
-    deviation = np.sqrt(max(squares.total.sum() / count.sum() - overall**2, 0))
+    deviation = float(np.sqrt(max(squares.total.sum() / count.sum() - overall**2, 0)))
     deviation = deviation or abs(overall) or 1.0
     scale = np.sqrt(typical_size(setup, scatter.sum(0), freedom.sum(0)))
     if not freedom.any():

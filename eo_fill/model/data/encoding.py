@@ -19,21 +19,21 @@ class Anomalies:
     def level(self, values: np.ndarray, summary: Statistics) -> np.ndarray:
         return np.arcsinh((values - summary.mean) / summary.deviation)
 
-    def channels(self, layer: "InputLayer", patch: Patch) -> list[Tensor]:
+    def channels(self, layer: InputLayer, patch: Patch) -> list[Tensor]:
         level = patch.read(layer.level)
         return [level, finite(level).float(), *(patch.read(layer.anomaly, lag) for lag in (0, 1))]
 
-    def context(self, output: "OutputLayer", patch: Patch) -> list[Tensor]:
+    def context(self, output: OutputLayer, patch: Patch) -> list[Tensor]:
         seasonal, fixed = output.context_maps
         return [*map(patch.by_season, seasonal), *map(patch.take, fixed), *patch.season()]
 
-    def loss_weights(self, output: "OutputLayer") -> np.ndarray:
+    def loss_weights(self, output: OutputLayer) -> np.ndarray:
         return output.importance
 
-    def encode(self, output: "OutputLayer", patch: Patch, anomaly: Tensor) -> Tensor:
+    def encode(self, output: OutputLayer, patch: Patch, anomaly: Tensor) -> Tensor:
         return anomaly
 
-    def decode(self, output: "OutputLayer", patch: Patch, values: Tensor) -> Tensor:
+    def decode(self, output: OutputLayer, patch: Patch, values: Tensor) -> Tensor:
         return values
 
 
@@ -43,24 +43,24 @@ class UnitRange:
     def level(self, values: np.ndarray, summary: Statistics) -> np.ndarray:
         return (values - summary.lowest) / summary.extent
 
-    def channels(self, layer: "InputLayer", patch: Patch) -> list[Tensor]:
+    def channels(self, layer: InputLayer, patch: Patch) -> list[Tensor]:
         return [patch.read(layer.level)]
 
-    def context(self, output: "OutputLayer", patch: Patch) -> list[Tensor]:
+    def context(self, output: OutputLayer, patch: Patch) -> list[Tensor]:
         return []
 
-    def loss_weights(self, output: "OutputLayer") -> np.ndarray:
+    def loss_weights(self, output: OutputLayer) -> np.ndarray:
         return output.domain
 
-    def encode(self, output: "OutputLayer", patch: Patch, anomaly: Tensor) -> Tensor:
+    def encode(self, output: OutputLayer, patch: Patch, anomaly: Tensor) -> Tensor:
         offset, gain = self._line(output, patch)
         return offset + gain * anomaly
 
-    def decode(self, output: "OutputLayer", patch: Patch, values: Tensor) -> Tensor:
+    def decode(self, output: OutputLayer, patch: Patch, values: Tensor) -> Tensor:
         offset, gain = self._line(output, patch)
         return ((values - offset) / gain).nan_to_num()
 
-    def _line(self, output: "OutputLayer", patch: Patch) -> tuple[Tensor, Tensor]:
+    def _line(self, output: OutputLayer, patch: Patch) -> tuple[Tensor, Tensor]:
         lowest, extent = output.summary.lowest, output.summary.extent
         return (patch.by_season(output.mean) - lowest) / extent, patch.take(output.scale) / extent
 

@@ -34,7 +34,7 @@ class Setup:
     method: Method
 
     @classmethod
-    def of(cls, cube: LayerCube, roles: Roles, method: Method) -> "Setup":
+    def of(cls, cube: LayerCube, roles: Roles, method: Method) -> Setup:
         months, grid = [ordinal(m) for layer in roles.layers for m in cube.months(layer)], cube.grid
         cells = tuple(grid.areas.mean(1).tolist()), grid.shape[1], grid.wraps and grid.shape[1] > 2
         return cls(
@@ -84,22 +84,22 @@ class Setup:
         return {step: self.cells(rows + step[0], columns + step[1]) for step in steps}
 
     @cached_property
-    def _map_with_halo(self) -> "Patch":
+    def _map_with_halo(self) -> Patch:
         height, width = self.shape
         halo = self.method.inputs.halo if self.wraps else 0
         cells = self.cells(np.arange(height)[:, None], np.arange(-halo, width + halo))[None]
         return Patch(np.array([]), cells, halo, is_whole=True)
 
-    def whole(self, months: Sequence[int]) -> "Patch":
+    def whole(self, months: Sequence[int]) -> Patch:
         return Patch(np.asarray(months), np.arange(self.size).reshape(1, *self.shape), 0, True)
 
-    def whole_maps(self, months: Sequence[int]) -> Iterator["Patch"]:
+    def whole_maps(self, months: Sequence[int]) -> Iterator[Patch]:
         """Batches of whole maps; on a global grid they overlap themselves by a halo."""
         count = max(1, BATCH_CELLS // self._map_with_halo.cells.size)
         for start in range(0, len(months), count):
             yield replace(self._map_with_halo, months=np.asarray(months[start : start + count]))
 
-    def windows(self, months: np.ndarray, centres: np.ndarray, side: int) -> "Patch":
+    def windows(self, months: np.ndarray, centres: np.ndarray, side: int) -> Patch:
         """For each month, a window of at most `side` cells each way that holds its centre."""
         height, width = self.shape
         rows, columns = min(side, height), min(side, width)
@@ -114,7 +114,7 @@ class Setup:
         )
         return Patch(months, cells)
 
-    def sample(self, months: Sequence[int], domain: np.ndarray, cells: int) -> list["Patch"]:
+    def sample(self, months: Sequence[int], domain: np.ndarray, cells: int) -> list[Patch]:
         """About `cells` cells of these months: whole maps where they fit, else windows."""
         if self.size * len(months) <= cells:
             return list(self.whole_maps(months))

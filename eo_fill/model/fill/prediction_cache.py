@@ -44,7 +44,7 @@ class PredictionCache:
         )
         try:
             return np.load(path)
-        except (OSError, ValueError, EOFError):
+        except OSError, ValueError, EOFError:
             values = compute()
         with replacing(path) as partial:
             np.save(partial, values)

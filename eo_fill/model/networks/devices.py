@@ -49,11 +49,11 @@ def place(network: nn.Module) -> nn.Module:
     return network.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def save_weights(artifact: "Artifact", network: nn.Module) -> None:
+def save_weights(artifact: Artifact, network: nn.Module) -> None:
     state = network.state_dict().items()
     artifact.save_tensors({name: tensor.cpu().contiguous().numpy() for name, tensor in state})
 
 
-def load_weights(artifact: "Artifact", network: nn.Module) -> None:
+def load_weights(artifact: Artifact, network: nn.Module) -> None:
     stored = artifact.tensors({name: tensor.shape for name, tensor in network.state_dict().items()})
     network.load_state_dict({name: torch.tensor(values) for name, values in stored.items()})

@@ -81,7 +81,7 @@ def tune_penalties(sample: CellSample, settings: RegressionSettings) -> Tuned:
         fits = sample.fits(batch, active, penalty.detach(), settings.block)
         errors, gradients = zip(*(fit.error_and_gradient() for fit in fits), strict=True)
         # This has the gradient of the mean error's logarithm.
-        loss = penalty @ sum(gradients) / (sum(errors) + 1e-9 * len(batch) * months)
+        loss = penalty @ torch.stack(gradients).sum(0) / (sum(errors) + 1e-9 * len(batch) * months)
         # A short record cannot tell the groups apart well, so it stays nearer the first guess.
         departure = (
             2 * firmness / months * huber_loss(log_prior, guess, "sum", settings.plain_departure)

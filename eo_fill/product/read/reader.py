@@ -120,7 +120,7 @@ class _LazyField(BackendArray):
         support = indexing.IndexingSupport.OUTER
         return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "_LazyField":
+    def __deepcopy__(self, memo: dict[int, Any]) -> _LazyField:
         return self  # it never changes, and xarray copies often
 
     def _read(self, key: tuple[Any, ...]) -> np.ndarray:

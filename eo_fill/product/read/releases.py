@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from math import inf
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -11,8 +11,6 @@ from eo_fill.core.months import Month
 from eo_fill.product.read.store import MissingFileError, Store
 from eo_fill.product.spec import layout, stac
 from eo_fill.product.spec.records import FORMAT_VERSION, Index, Item, PublishedVersion, Release
-
-Stored = TypeVar("Stored", bound=BaseModel)
 
 Switch = Callable[[Store, Release], None]
 """`make_current`, with whatever the caller records around it."""
@@ -148,7 +146,7 @@ def _release_at(store: Store, path: str) -> Release:
     return _parse(Release, stored, store.url(path))
 
 
-def _parse(kind: type[Stored], document: dict[str, Any], url: str) -> Stored:
+def _parse[Stored: BaseModel](kind: type[Stored], document: dict[str, Any], url: str) -> Stored:
     try:
         return kind.model_validate(document)
     except ValidationError as error:

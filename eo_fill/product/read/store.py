@@ -44,7 +44,10 @@ class Store:
 
     def read(self, path: str, start: int | None = None, end: int | None = None) -> bytes:
         with self._explaining("read", path):
-            return self._files.cat_file(f"{self._root}/{path}", start=start, end=end)
+            try:
+                return self._files.cat_file(f"{self._root}/{path}", start=start, end=end)
+            except ValueError:  # a plain web server, such as Python's own, serves no ranges
+                return self._files.cat_file(f"{self._root}/{path}")[start:end]
 
     def read_json(self, path: str) -> dict[str, Any]:
         try:

@@ -56,8 +56,6 @@ class TiledField:
         start = min(tiles.offsets[number] for number in wanted)
         end = max(tiles.offsets[number] + tiles.sizes[number] for number in wanted)
         content = self.store.read(file.path, start, end)
-        if len(content) == file.size:  # a plain web server ignores ranges and sends it all
-            start = 0
         for number, (in_rows, in_columns) in wanted.items():
             packed = content[tiles.offsets[number] - start :][: tiles.sizes[number]]
             try:

@@ -61,7 +61,7 @@ class Asset(BaseModel):
     sha256: str
 
     @classmethod
-    def of(cls, path: str, content: bytes) -> "Asset":
+    def of(cls, path: str, content: bytes) -> Asset:
         return cls(path=path, size=len(content), sha256=hashlib.sha256(content).hexdigest())
 
 
@@ -141,7 +141,7 @@ class Release(BaseModel):
 
 
 def describe_layer(
-    name: str, info: "LayerInfo", grid: Grid, manifest: Manifest, config: ProductConfig
+    name: str, info: LayerInfo, grid: Grid, manifest: Manifest, config: ProductConfig
 ) -> LayerSpec:
     return LayerSpec(
         name=name,
@@ -156,13 +156,13 @@ def describe_layer(
     )
 
 
-def item_key(spec: LayerSpec, fill_key: str, origin: "Origin | None") -> str:
+def item_key(spec: LayerSpec, fill_key: str, origin: Origin | None) -> str:
     """Extend a fill's key with the metadata that its files carry. The model fixes the grid."""
     naming = spec.model_dump(exclude={"cells", "model"})
     return digest_of(fill_key, naming, source_name(origin), origin is not None and origin.adjusted)
 
 
-def source_name(origin: "Origin | None") -> str | None:
+def source_name(origin: Origin | None) -> str | None:
     """The file's name alone: its folder or host is private, and changes when a project moves."""
     return posixpath.basename(origin.location.partition("?")[0].rstrip("/")) if origin else None
 

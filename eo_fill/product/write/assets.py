@@ -84,7 +84,7 @@ def _quality(
 ) -> Quality:
     counts = np.bincount(flag.ravel(), minlength=256)
     counts[flags.is_empty(np.arange(256))] = 0
-    valued = max(counts.sum(), 1)
+    valued = max(int(counts.sum()), 1)
     validation = spec.model.validation
     return Quality(
         **filled.consistency.model_dump(),

@@ -1,77 +1,75 @@
-"""The months of a CF time axis, in any calendar."""
+"""The moments on a time axis, in any calendar."""
 
 import re
-from collections import Counter
-from collections.abc import Mapping
+from datetime import datetime, timedelta
 from typing import Any
 
 import cftime
 import numpy as np
 
-from eo_fill.core.errors import EoFillError
-from eo_fill.core.months import Month, from_ordinal
-from eo_fill.sources.formats.raw import FIRST_MONTH, LAST_MONTH, not_monthly
+from eo_fill.core.periods import Moment, moment_at
+from eo_fill.sources.formats.attributes import Attributes, written_moment
+from eo_fill.sources.formats.contents import Timing
 
 _CALENDAR_STEPS = re.compile(r"\s*(month|year)s?\s+since\s+(\d+)-(\d+)", re.IGNORECASE)
-_SET_START = 'If its steps are consecutive months, set `start` to the first: start = "2005-01".'
-_MONTH_IN_DAYS = (27, 32)
+_UNWRITTEN = 1e30
+
+Axis = tuple[np.ndarray, Attributes]
 
 
-def are_dates(times: Any) -> bool:
+def are_dates(times: np.ndarray) -> bool:
     """Whether xarray has decoded this array."""
     kind = times.dtype.kind
     return kind == "M" or (kind == "O" and all(hasattr(t, "month") for t in np.ravel(times)))
 
 
-def months_of(
-    times: np.ndarray, attrs: Mapping[str, Any], bounds: np.ndarray | None
-) -> list[Month]:
-    """One month for each step. Refuses steps that are shorter or longer than a month."""
-    units = str(attrs.get("units", ""))
-    calendar = str(attrs.get("calendar", "standard")).lower()
-    calendar = f"{calendar}_day" if calendar.isdigit() else calendar
+def timing_of(axis: Axis, bounds: Axis | None = None) -> Timing:
+    times, attrs = axis
     try:
-        if bounds is not None and "since" in units:
-            _check_periods(bounds, units, calendar)
-            # Some models stamp a month's mean at the instant when the next month starts.
-            times = bounds.mean(axis=1)
-        elif bounds is not None and are_dates(bounds):
-            times = bounds[:, 0] + (bounds[:, 1] - bounds[:, 0]) / 2
-        months = [from_ordinal(number) for number in _ordinals(times, units, calendar)]
-    except (ValueError, OverflowError, TypeError, AttributeError) as error:
-        raise EoFillError(f"its times, in {units!r}, are not dates. {_SET_START}") from error
-    for month, steps in Counter(months).items():
-        if not (FIRST_MONTH <= month <= LAST_MONTH and len(month) == 7):
-            raise EoFillError(f"{month} is outside {FIRST_MONTH} to {LAST_MONTH}. {_SET_START}")
-        if steps > 1:
-            raise not_monthly(f"{steps} of its steps fall in {month}")
-    return months
+        stamps = _moments(times.ravel(), attrs)
+        if all(stamp is None for stamp in stamps):
+            raise ValueError
+        ends = _moments(bounds[0].ravel(), Attributes({**attrs, **bounds[1]})) if bounds else []
+    except ValueError, OverflowError, TypeError, AttributeError:
+        return Timing(times.size, fault=f"its times, in {attrs.text('units')!r}, are not dates")
+    pairs: list[Any] = list(zip(ends[::2], ends[1::2], strict=True))
+    of_dated = [pair for stamp, pair in zip(stamps, pairs, strict=False) if stamp is not None]
+    if not all(None not in pair and pair[0] != pair[1] for pair in of_dated):
+        return Timing(times.size, stamps)
+    return Timing(
+        times.size, stamps, [own if None in own else (min(own), max(own)) for own in pairs]
+    )
 
 
-def _ordinals(times: np.ndarray, units: str, calendar: str) -> list[int]:
+def _moments(times: np.ndarray, attrs: Attributes) -> list[Moment | None]:
+    units, calendar = attrs.text("units"), attrs.text("calendar").lower() or "standard"
+    if times.dtype.kind == "M":
+        return times.astype("datetime64[s]").tolist()
+    if are_dates(times):
+        return list(times)
+    if "since" not in units.lower():
+        return [_written(time.decode() if isinstance(time, bytes) else str(time)) for time in times]
+    known = (abs(times) < _UNWRITTEN) & ~np.isin(
+        times, attrs.numbers("_FillValue", "missing_value")
+    )
+    found: list[Moment]
     if match := _CALENDAR_STEPS.match(units):
         # Calendar months are meant, not UDUNITS' twelfths of a tropical year.
-        elapsed = times.astype(float) * (12 if match[1].lower() == "year" else 1)
-        return [int(match[2]) * 12 + int(match[3]) - 1 + int(step // 1) for step in elapsed + 0.01]
-    if "since" in units:
-        return [day.year * 12 + day.month - 1 for day in cftime.num2date(times, units, calendar)]
-    return [_written_date(str(time)) for time in times]
-
-
-def _written_date(text: str) -> int:
-    """A date spelled 200501, 20050115.5 or 2005-01-15."""
-    match = re.match(r"(\d{4})-?(0[1-9]|1[0-2])(-?[0-3]\d)?(?!\d)", text)
-    if not match:
-        raise ValueError(text)
-    return int(match[1]) * 12 + int(match[2]) - 1
-
-
-def _check_periods(bounds: np.ndarray, units: str, calendar: str) -> None:
-    if match := _CALENDAR_STEPS.match(units):
-        days = abs(np.diff(bounds)).ravel() * (365 if match[1].lower() == "year" else 30)
+        elapsed = times[known].astype(float) * (12 if match[1].lower() == "year" else 1)
+        elapsed = np.where(abs(elapsed - elapsed.round()) < 0.01, elapsed.round(), elapsed)
+        found = [moment_at(int(match[2]) * 12 + int(match[3]) - 1 + step) for step in elapsed]
     else:
-        dates = cftime.num2date(bounds, units, calendar)
-        days = np.array([abs(end - start).total_seconds() / 86400 for start, end in dates])
-    odd = days[(days > 0) & ((days < _MONTH_IN_DAYS[0]) | (days > _MONTH_IN_DAYS[1]))]
-    if odd.size:
-        raise not_monthly(f"its time bounds give a step of {odd[0]:g} days")
+        calendar = f"{calendar}_day" if calendar.isdigit() else calendar
+        exact = cftime.num2date(times[known], units, calendar)
+        # Times in floats miss the minute, and so may miss the month.
+        found = [(at + timedelta(seconds=30)).replace(second=0, microsecond=0) for at in exact]
+    remaining = iter(found)
+    return [next(remaining) if is_known else None for is_known in known]
+
+
+def _written(text: str) -> datetime:
+    """A date spelled 200501, 20050115.5 or 2005-01-15."""
+    if not (match := re.match(r"(\d{4})-?(0[1-9]|1[0-2])(?:-?([0-3]\d))?(?!\d)", text)):
+        raise ValueError(text)
+    day = datetime(int(match[1]), int(match[2]), int(match[3] or 1) or 1)
+    return ("-" in text and written_moment(text)) or day

@@ -5,16 +5,23 @@ import gzip
 import io
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from eo_fill.core.errors import EoFillError
-from eo_fill.core.grid import MAX_MAP_CELLS, Grid, check_size, from_centres, whole_globe
+from eo_fill.core.grid import MAX_MAP_CELLS, Grid, Layout, check_size, from_centres, whole_globe
 from eo_fill.sources.formats import text_series
-from eo_fill.sources.formats.raw import NEO_NODATA, Declared, RawMap, ReadRequest, undated_months
+from eo_fill.sources.formats.contents import (
+    NEO_NODATA,
+    Contents,
+    Declared,
+    ReadRequest,
+    Stored,
+    Timing,
+)
 from eo_fill.sources.names import neo_name
 
 MAX_TEXT_BYTES = 8 * MAX_MAP_CELLS
@@ -32,18 +39,20 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _TYPOGRAPHY = str.maketrans({"\u2212": "-", **dict.fromkeys(" '\u2019\u00a0\u202f\x1a")})
 
 
-def read(path: Path, request: ReadRequest) -> Iterator[RawMap]:
+@contextmanager
+def read(path: Path, request: ReadRequest) -> Iterator[Contents]:
     content = _content(path)
-    may_be_series = not (request.neo or request.start) and len(content) <= text_series.MAX_BYTES
+    is_map = request.neo or request.keys.start or request.is_static
+    may_be_series = not is_map and len(content) <= text_series.MAX_BYTES
     if may_be_series and (series := text_series.parse(content, request)):
-        yield from series
+        yield series
         return
-    (month,) = undated_months(request, 1)
     if re.search(rb"[,;\t]9{1,4}\Z", content[-6:]):
         raise EoFillError("it is cut off in its last number. Fetch it again.")
-    numbers, grid = _placed(_table(content), request)
+    numbers, layout = _placed(_table(content), request)
     # In scientific notation, a spreadsheet shows 99999 as 1.00E+05.
-    yield RawMap(month, numbers, grid, Declared(nodata=(NEO_NODATA, NEO_NODATA + 1)))
+    stored = Stored(numbers, Declared(nodata=(NEO_NODATA, NEO_NODATA + 1))).arranged(layout)
+    yield Contents(Timing(), layout.grid, lambda _: stored)
 
 
 def _content(path: Path) -> bytes:
@@ -172,7 +181,7 @@ def _number(text: str, decimal: str | None) -> float | None:
     return None
 
 
-def _placed(table: np.ndarray, request: ReadRequest) -> tuple[np.ndarray, Grid]:
+def _placed(table: np.ndarray, request: ReadRequest) -> tuple[np.ndarray, Layout]:
     """The map and its grid: from the first row and column if they are coordinates, else global."""
     lat, lon = table[1:, 0], table[0, 1:]
     labelled = _is_axis(lat, 90) and _is_axis(lon, 360)
@@ -184,15 +193,14 @@ def _placed(table: np.ndarray, request: ReadRequest) -> tuple[np.ndarray, Grid]:
                 "it has no row of longitudes and column of latitudes. If it is a global grid from "
                 "NEO, set `neo` to its dataset id."
             )
-        return table, whole_globe(table.shape[1], table.shape[0])
+        return table, Layout.of(whole_globe(table.shape[1], table.shape[0]))
     if neo_name(request.name, request.neo):
         whole_globe(len(lon), len(lat))
     globe = Grid.regular(len(lon), len(lat))
     # Coordinates in text are rounded.
     if max(abs(globe.lat - lat).max(), abs(globe.lon - lon).max()) < 45 / len(lon):
-        return table[1:, 1:], globe
-    grid, columns = from_centres(lat, lon)
-    return table[1:, 1:][:, columns], grid
+        return table[1:, 1:], Layout.of(globe)
+    return table[1:, 1:], from_centres(lat, lon)
 
 
 def _is_axis(values: np.ndarray, limit: float) -> bool:

@@ -5,13 +5,21 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import Month
-from eo_fill.sources.formats.raw import Declared, RawMap, ReadRequest, not_monthly, series_maps
+from eo_fill.sources.dating import not_monthly
+from eo_fill.sources.formats.contents import (
+    Contents,
+    Declared,
+    ReadRequest,
+    Timing,
+    series_contents,
+)
 
 MAX_BYTES = 2_000_000
 FEWEST_ROWS = 2
@@ -34,20 +42,21 @@ Row = tuple[list[int], list[str]]
 """The numbers of its date, as they were written, and its other cells."""
 
 
-def read(path: Path, request: ReadRequest) -> Iterator[RawMap]:
+@contextmanager
+def read(path: Path, request: ReadRequest) -> Iterator[Contents]:
     with path.open("rb") as file:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise EoFillError(f"it is over {MAX_BYTES:,} bytes, too long for a monthly series.")
-    if (maps := parse(content, request)) is None:
+    if (series := parse(content, request)) is None:
         raise EoFillError(
             "it is no monthly series. Give it a row for each month, such as 2001-01,0.7, or for "
             "each year, with the year and twelve values."
         )
-    yield from maps
+    yield series
 
 
-def parse(content: bytes, request: ReadRequest) -> Iterator[RawMap] | None:
+def parse(content: bytes, request: ReadRequest) -> Contents | None:
     """None unless most of its lines with numbers start with a date."""
     # Titles come in any encoding, and nothing is taken from them but a column's name.
     lines = content.decode("utf-8-sig", "replace").lower().replace("\u2212", "-").splitlines()
@@ -79,7 +88,7 @@ def parse(content: bytes, request: ReadRequest) -> Iterator[RawMap] | None:
     mark = [_number(cell) for cells in table[max(rows) + 1 :][:1] for cell in cells if cell]
     declared = Declared(nodata=(mark[0],) if len(mark) == 1 and mark[0] is not None else ())
     numbers = np.array([_number(cell) for _, cell in cells], float)
-    return series_maps([month for month, _ in cells], numbers, declared)
+    return series_contents(Timing.of_months([month for month, _ in cells]), numbers, declared)
 
 
 def _cells(lines: list[str]) -> list[list[str]]:
@@ -176,11 +185,13 @@ def _column(rows: list[Row], above: list[list[str]], request: ReadRequest) -> in
     ]
     heading = next((cells for cells in reversed(above) if len(cells) > width), [])
     names = dict(enumerate(heading[len(heading) - width :]))
-    wanted = (request.variable or request.layer).lower()
-    if named := [at for at in used if names.get(at) == wanted]:
+    wanted = [name.lower() for name in request.keys.variables or [request.layer]]
+    if named := [at for at in used if names.get(at) in wanted]:
         return named[0]
-    if len(used) == 1 and not (request.variable and names):
+    if len(used) == 1 and not (request.keys.variable and names):
         return used[0]
     choices = ", ".join(names[at] for at in used if at in names)
     advice = f"Set `variable` to one of: {choices}." if choices else "Give its columns a heading."
-    raise EoFillError(f"it has {len(used)} column(s) of values, and none is {wanted!r}. {advice}")
+    raise EoFillError(
+        f"it has {len(used)} column(s) of values, and none is {wanted[0]!r}. {advice}"
+    )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from xml.etree import ElementTree
@@ -13,15 +14,18 @@ from eo_fill.config.layers import SourceConfig, dimensions
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.grid import Grid
 from eo_fill.core.months import Month, month_range
-from eo_fill.sources.decode import Reader
-from eo_fill.sources.formats.raw import (
+from eo_fill.core.periods import Period
+from eo_fill.sources.formats.contents import (
     FIRST_MONTH,
     LAST_MONTH,
+    Contents,
     Declared,
-    RawMap,
+    Reader,
     ReadRequest,
-    undated_months,
+    Stored,
+    Timing,
 )
+from eo_fill.sources.name_dates import of_period
 from eo_fill.sources.protocol import ListedFile, Session, Source, public, refuse_html
 from eo_fill.sources.providers import colour_map
 from eo_fill.sources.transports.http import parse_url, under
@@ -32,6 +36,8 @@ _DATE = r"(\d{4}-(?:0[1-9]|1[0-2]))-(\d\d)[^/]*"
 
 
 class GibsSource(Source):
+    is_catalogue = True
+
     def __init__(self, config: SourceConfig, session: Session) -> None:
         self._config, self._hosts, self._layer = config, session.hosts, config.gibs or ""
 
@@ -51,6 +57,7 @@ class GibsSource(Source):
                 f"{public(self._config.source).rstrip('/')}/{self._layer}_{month}",
                 stamp=None,
                 address=str(self._picture_url(f"{month}-{day}")),
+                dated=of_period(Period.of_month(month)),
             )
             for month, day in sorted(_days_by_month(domain).items())
         ]
@@ -63,15 +70,15 @@ class GibsSource(Source):
     def reader(self) -> Reader:
         return self._read
 
-    def _read(self, path: Path, request: ReadRequest) -> Iterator[RawMap]:
-        from eo_fill.sources.formats.images import load_png
+    @contextmanager
+    def _read(self, path: Path, request: ReadRequest) -> Iterator[Contents]:
+        from eo_fill.sources.formats.png import load_png
 
         assert isinstance(self._colours, colour_map.ColourMap)
         picture = load_png(path)
         values = self._colours.decode(np.asarray(picture.convert("RGBA")))
-        declared = Declared(units=self._colours.units, long_name=self._layer)
-        (month,) = undated_months(request, 1)
-        yield RawMap(month, values, Grid.regular(*picture.size), declared)
+        stored = Stored(values, Declared(units=self._colours.units, long_name=self._layer))
+        yield Contents(Timing(), Grid.regular(*picture.size), lambda _: stored)
 
     @cached_property
     def _colours(self) -> colour_map.ColourMap | EoFillError:

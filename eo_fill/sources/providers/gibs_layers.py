@@ -1,7 +1,6 @@
 """The monthly layers of NASA's Global Imagery Browse Services (GIBS) that bear on NEO's."""
 
 from dataclasses import dataclass, replace
-from math import inf
 
 from eo_fill.core.months import Month
 from eo_fill.sources.providers import neo_layers
@@ -37,7 +36,7 @@ _REANALYSIS = "a reanalysis, not an observation"
 
 # fmt: off
 SURFACE_CO = GibsLayer("MOPITT_CO_Monthly_Surface_Mixing_Ratio_Day", "surface_co",
-                       "Carbon monoxide at the surface", "ppbv", _CO, (0, inf), ended="2024-11")
+                       "Carbon monoxide at the surface", "ppbv", _CO, (0, 10_000), ended="2024-11")
 LAYERS = (
     _successor("MODIS_Terra_L3_NDVI_Monthly", "MOD_NDVI_M", "it shows no values at or below 0"),
     _successor("MODIS_Terra_L3_Snow_Cover_Monthly_Average_Pct", "MOD10C1_M_SNOW",
@@ -50,7 +49,7 @@ LAYERS = (
     _successor("MERRA2_Total_Precipitable_Water_Vapor_Monthly", "MODAL2_M_SKY_WV", _REANALYSIS,
                scale=0.1),
     GibsLayer("AIRS_L3_Carbon_Monoxide_500hPa_Volume_Mixing_Ratio_Monthly_Day", "co_500hpa",
-              "Carbon monoxide at 500 hPa", "ppbv", _CO, (0, inf)),
+              "Carbon monoxide at 500 hPa", "ppbv", _CO, (0, 10_000)),
     SURFACE_CO,
 )
 # fmt: on

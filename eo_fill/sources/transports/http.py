@@ -11,15 +11,13 @@ from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import BinaryIO, Self, TypeVar
+from typing import Any, BinaryIO, Self
 
 import httpx
 
 from eo_fill.config.layers import SourceConfig
 from eo_fill.core.errors import EoFillError, TransientError
 from eo_fill.sources import protocol
-
-T = TypeVar("T")
 
 ATTEMPTS = 4
 MAX_DOCUMENT_BYTES = 50_000_000
@@ -40,6 +38,18 @@ class RetryableFault(Exception):
         self.wait = wait
 
 
+class RefusedError(EoFillError):
+    """The server gave an answer that asking again would not change."""
+
+    def __init__(self, cause: str, status: int) -> None:
+        super().__init__(f"{cause}. Check `source`, or list a month that is gone under `skip`.")
+        self.status = status
+
+
+Authoriser = Callable[[httpx.URL], str | None]
+"""Gives the Authorization header for an address that may have it."""
+
+
 @dataclass
 class _Host:
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -54,12 +64,18 @@ class Reply:
     url: httpx.URL
     """After any redirects."""
     content: bytes
+    headers: httpx.Headers
 
 
 class HttpClient:
     def __init__(self) -> None:
         headers = {"User-Agent": f"eo-fill/{version('eo-fill')}"}
-        self._client = httpx.Client(headers=headers, follow_redirects=True, max_redirects=5)
+        self._client = httpx.Client(
+            headers=headers,
+            follow_redirects=True,
+            max_redirects=8,
+            event_hooks={"request": [_authorise]},
+        )
         self._hosts: dict[str, _Host] = defaultdict(_Host)
         self._documents: dict[httpx.URL, Reply] = {}
         self._stamps: dict[httpx.URL, str | None] = {}
@@ -72,7 +88,7 @@ class HttpClient:
         self._client.close()
         logging.getLogger("httpx").removeFilter(_hide_credentials)
 
-    def ask(self, name: str, interval: float, request: Callable[[], T]) -> T:
+    def ask[T](self, name: str, interval: float, request: Callable[[], T]) -> T:
         """Call `request` in the host's turn, and again after a growing wait if it meets a fault."""
         host = self._hosts[name]
         with host.lock:
@@ -100,29 +116,49 @@ class HttpClient:
     def wait_when_throttled(self, url: httpx.URL, seconds: float) -> None:
         self._hosts[url.netloc.decode()].throttled_wait = seconds
 
-    def download(self, url: httpx.URL, config: SourceConfig, folder: Path) -> Path:
-        folder.mkdir(mode=0o700)
+    def download(
+        self,
+        url: httpx.URL,
+        config: SourceConfig,
+        folder: Path,
+        authoriser: Authoriser | None = None,
+        check: Callable[[Path], None] = lambda path: None,
+    ) -> Path:
+        """`check` may raise a RetryableFault."""
+        folder.mkdir(mode=0o700, exist_ok=True)
         path = folder / "download"
 
         def save(response: httpx.Response) -> Path:
             with path.open("wb") as file:
                 _copy(response, file, protocol.MAX_DOWNLOAD_BYTES, config.timeout)
+            check(path)
             self._stamps[url] = _stamp(response)
             return path
 
-        return self._get(url, config, save)
+        return self._get(url, config, save, extensions={"authoriser": authoriser})
 
     def document(self, url: httpx.URL, config: SourceConfig, least_interval: float = 0) -> Reply:
         """A listing or a service's description, fetched once a run."""
+        if url not in self._documents:
+            self._documents[url] = self.reply(url, config, lambda reply: reply, least_interval)
+        return self._documents[url]
 
-        def keep(response: httpx.Response) -> Reply:
+    def reply[T](
+        self,
+        url: httpx.URL,
+        config: SourceConfig,
+        use: Callable[[Reply], T],
+        least_interval: float = 0,
+        **options: Any,
+    ) -> T:
+        """`use` may raise a RetryableFault. The options are those of httpx's requests."""
+
+        def keep(response: httpx.Response) -> T:
             content = io.BytesIO()
             _copy(response, content, MAX_DOCUMENT_BYTES, config.timeout)
-            return Reply(response.url, content.getvalue())
+            return use(Reply(response.url, content.getvalue(), response.headers))
 
-        if url not in self._documents:
-            self._documents[url] = self._get(url, config, keep, least_interval)
-        return self._documents[url]
+        return self._get(url, config, keep, least_interval, **options)
 
     def stamp(self, url: httpx.URL, config: SourceConfig) -> str | None:
         """What the server says of a file's version. The body is left unread."""
@@ -130,19 +166,21 @@ class HttpClient:
             self._stamps[url] = self._get(url, config, _stamp)
         return self._stamps[url]
 
-    def _get(
+    def _get[T](
         self,
         url: httpx.URL,
         config: SourceConfig,
         use: Callable[[httpx.Response], T],
         least_interval: float = 0,
+        method: str = "GET",
+        **options: Any,
     ) -> T:
         name = url.netloc.decode()
 
         def request() -> T:
             with (
                 _faults_explained(config.timeout),
-                self._client.stream("GET", url, timeout=config.timeout) as response,
+                self._client.stream(method, url, timeout=config.timeout, **options) as response,
             ):
                 _check_status(response, self._hosts[name].throttled_wait)
                 return use(response)
@@ -167,6 +205,14 @@ def under(url: httpx.URL, path: str, /, **query: str | int) -> httpx.URL:
     return longer.copy_merge_params(query) if query else longer
 
 
+def _authorise(request: httpx.Request) -> None:
+    """Runs again at each redirect, so every host on the way is judged by itself."""
+    if authoriser := request.extensions.get("authoriser"):
+        request.headers.pop("Authorization", None)
+        if header := authoriser(request.url):
+            request.headers["Authorization"] = header
+
+
 def _hide_credentials(record: logging.LogRecord) -> bool:
     """httpx logs each URL whole."""
     if isinstance(record.args, tuple):
@@ -187,7 +233,7 @@ def _faults_explained(timeout: float) -> Iterator[None]:
         if "CERTIFICATE" in str(error):
             raise EoFillError("the server's certificate is not trusted. Check `source`.") from None
         raise RetryableFault(f"the server cannot be reached ({error})") from None
-    except (httpx.NetworkError, httpx.RemoteProtocolError):
+    except httpx.NetworkError, httpx.RemoteProtocolError:
         raise RetryableFault("the reply was cut off") from None
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise EoFillError(f"the request failed ({type(error).__name__}). Check `source`.") from None
@@ -206,7 +252,7 @@ def _check_status(response: httpx.Response, throttled_wait: float) -> None:
         named_wait = _retry_after(response.headers.get("retry-after", "0"))
         raise RetryableFault(cause, named_wait or (throttled_wait if status == 429 else 0))
     if status != 200:
-        raise EoFillError(f"{cause}. Check `source`, or list a month that is gone under `skip`.")
+        raise RefusedError(cause, status)
 
 
 def _retry_after(header: str) -> float:

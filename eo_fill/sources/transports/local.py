@@ -8,7 +8,7 @@ from pathlib import Path
 from eo_fill.config.layers import SourceConfig
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import digest_of, members
-from eo_fill.sources.file_formats import format_of
+from eo_fill.sources.file_formats import SIDECARS, is_listed
 from eo_fill.sources.protocol import ListedFile, Session, Source
 
 _OWN_OUTPUT = {"_ledger", "catalog.json"}
@@ -31,7 +31,9 @@ class LocalSource(Source):
         if not roots and not (glob.has_magic(path.name) and path.parent.is_dir()):
             raise EoFillError(f"{path} does not exist. Restore it, or correct `source`.")
         try:
-            paths = {file for root in roots for file in _walk(root, {root.resolve()})}
+            paths = {file for root in roots for file in data_files(root)}
+            beside = (Path(f"{root}{ending}") for root in roots for ending in SIDECARS)
+            paths.update(filter(Path.exists, beside))
             return [
                 ListedFile(file.name, self._location(file), _stamp(file)) for file in sorted(paths)
             ]
@@ -47,6 +49,10 @@ class LocalSource(Source):
         return Path(os.path.relpath(path, self._base)).as_posix()
 
 
+def data_files(root: Path) -> Iterator[Path]:
+    return _walk(root, {root.resolve()})
+
+
 def _walk(path: Path, visited: set[Path]) -> Iterator[Path]:
     if not path.is_dir() or is_zarr(path):
         yield path
@@ -56,7 +62,7 @@ def _walk(path: Path, visited: set[Path]) -> Iterator[Path]:
         if entry.name.startswith("."):
             continue
         if not entry.is_dir():
-            yield from [child] if format_of(entry.name) else []
+            yield from [child] if is_listed(entry.name) else []
         elif child.resolve() not in visited and not any((child / n).exists() for n in _OWN_OUTPUT):
             visited.add(child.resolve())
             yield from _walk(child, visited)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 
 import fsspec
 
@@ -14,11 +14,9 @@ from eo_fill.config.layers import SourceConfig
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import digest_of
 from eo_fill.sources import protocol
-from eo_fill.sources.file_formats import format_of
+from eo_fill.sources.file_formats import SIDECARS, format_of, is_listed
 from eo_fill.sources.protocol import ListedFile, Session, Source, public
 from eo_fill.sources.transports.http import RetryableFault
-
-T = TypeVar("T")
 
 _INTERVAL = 0.1
 _VERSION_KEYS = ("size", "ETag", "etag", "LastModified", "mtime", "updated", "modify")
@@ -45,7 +43,7 @@ class FsspecSource(Source):
             versions = [
                 [str(member.get(key)) for key in _VERSION_KEYS] for member in members.values()
             ]
-            if format_of(name) and not name.startswith("."):
+            if is_listed(name) and not name.startswith("."):
                 location = public(self._opened[0].unstrip_protocol(path))
                 files.append(ListedFile(name, location, digest_of(sorted(versions)), path))
         return files
@@ -81,9 +79,12 @@ class FsspecSource(Source):
 
     def _find(self) -> dict[str, dict[str, Any]]:
         system, path = self._opened
-        if not glob.has_magic(path):
-            return system.find(path, detail=True)
         found: dict[str, dict[str, Any]] = {}
+        if format_of(path) == "geotiff":
+            beside = system.glob(f"{path}.*", detail=True)
+            found = {own: details for own, details in beside.items() if own.endswith(SIDECARS)}
+        if not glob.has_magic(path):
+            return found | system.find(path, detail=True)
         for match, details in system.glob(path, detail=True).items():
             is_file = details["type"] == "file"
             found |= {match: details} if is_file else system.find(match, detail=True)
@@ -94,7 +95,7 @@ class FsspecSource(Source):
         if local.stat().st_size != size:
             raise RetryableFault("the reply was cut off")
 
-    def _ask(self, request: Callable[[], T]) -> T:
+    def _ask[T](self, request: Callable[[], T]) -> T:
         def explained() -> T:
             try:
                 return request()

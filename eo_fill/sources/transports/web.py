@@ -1,6 +1,8 @@
 """Files on a web server with directory listings."""
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from html.parser import HTMLParser
 from pathlib import Path, PurePosixPath
@@ -10,10 +12,11 @@ import httpx
 
 from eo_fill.config.layers import SourceConfig
 from eo_fill.core.errors import EoFillError
-from eo_fill.sources.file_formats import format_of
+from eo_fill.sources.file_formats import SIDECARS, format_of, is_listed
+from eo_fill.sources.names import neo_name
 from eo_fill.sources.protocol import ListedFile, Session, Source, public
 from eo_fill.sources.providers import neo_layers
-from eo_fill.sources.transports.http import parse_url, under
+from eo_fill.sources.transports.http import RefusedError, parse_url, under
 
 VALUE_FOLDERS = ("geotiff.float", "csv")
 _NEO_FOLDERS = {"archive", *VALUE_FOLDERS, "geotiff", "gs", "rgb"}
@@ -51,13 +54,23 @@ class MirrorSource(WebSource):
             )
         if "*" in path.name or "[" in path.name:
             files = self._listed(under(url.copy_with(path=str(path.parent)), ""), depth=_DEEPEST)
-            return [file for file in files if fnmatchcase(file.name, path.name)]
+            patterns = [path.name + ending for ending in ("", *SIDECARS)]
+            return [file for file in files if any(fnmatchcase(file.name, own) for own in patterns)]
         if format_of(path.name):
-            return [web_file(path.name, url, self.hosts.stamp(url, self.config))]
+            file = web_file(path.name, url, self.hosts.stamp(url, self.config))
+            return [file, *self._sidecars(url, path)]
         return self._listed(under(url, ""), depth=0)
 
     def stamp(self, file: ListedFile) -> str | None:
         return file.stamp or self.hosts.stamp(httpx.URL(file.address), self.config)
+
+    def _sidecars(self, url: httpx.URL, path: PurePosixPath) -> Iterator[ListedFile]:
+        """Without a listing, they must be asked for."""
+        is_own_geotiff = format_of(path.name) == "geotiff" and not neo_name(path.name)
+        for ending in SIDECARS if is_own_geotiff else ():
+            beside = url.copy_with(path=url.path + ending)
+            with suppress(RefusedError):
+                yield web_file(path.name + ending, beside, self.hosts.stamp(beside, self.config))
 
     def _listed(self, folder: httpx.URL, depth: int) -> list[ListedFile]:
         page = self.hosts.document(folder, self.config)
@@ -72,13 +85,13 @@ class MirrorSource(WebSource):
         files = []
         for link, text in links.text_after.items():
             name = link.removesuffix("/")
-            if format_of(link):
+            if not link.endswith("/") and is_listed(link):
                 # The listing's date and size show a corrected file without a request for each.
                 stamp = _DATE_AND_SIZE.search(text)
                 files.append(web_file(name, under(folder, name), stamp[0] if stamp else None))
             elif link.endswith("/") and depth < _DEEPEST and self._leads_on(name, folder):
                 files += self._listed(under(folder, link), depth + 1)
-        if not (files or depth):
+        if not (depth or any(format_of(file.name) for file in files)):
             raise EoFillError(
                 "it is a web page that lists no data files, such as the notice that NEO has "
                 "closed. Point `source` at a folder's listing."
@@ -86,12 +99,15 @@ class MirrorSource(WebSource):
         return files
 
     def _leads_on(self, name: str, folder: httpx.URL) -> bool:
-        """Whether a subfolder is a year's, or on the way to the dataset in NEO's tree."""
+        """Whether a subfolder is a date's, or on the way to the dataset in NEO's tree."""
         ids = self.dataset_ids()
         wanted = (
-            re.fullmatch(r"\d{4}", name) or name.upper() in ids or (ids and name in _NEO_FOLDERS)
+            re.fullmatch(r"\d{2,4}|\d{4}[-._]?\d\d([-._]?\d\d)?", name)
+            or name.upper() in ids
+            or (ids and name in _NEO_FOLDERS)
         )
-        return bool(wanted) and name not in PurePosixPath(folder.path).parts
+        is_day = len(name) == 2  # which may have its month's number
+        return bool(wanted) and (is_day or name not in PurePosixPath(folder.path).parts)
 
 
 class _Links(HTMLParser):

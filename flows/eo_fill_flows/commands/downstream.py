@@ -116,7 +116,7 @@ def plot(
     typer.echo(f"Wrote {output} from release {published.release}.")
 
 
-def _store(product: str) -> "Store":
+def _store(product: str) -> Store:
     from eo_fill.product.read.store import Store
 
     if product.lower().endswith(".toml"):
@@ -126,7 +126,7 @@ def _store(product: str) -> "Store":
     return Store(product)
 
 
-def _find(product: str, layer: str, version: str | None, release: str | None) -> "PublishedLayer":
+def _find(product: str, layer: str, version: str | None, release: str | None) -> PublishedLayer:
     from eo_fill.product.read.reader import find_layer
 
     published = find_layer(_store(product), layer, version, release)
@@ -136,12 +136,12 @@ def _find(product: str, layer: str, version: str | None, release: str | None) ->
 
 
 def _series(
-    published: "PublishedLayer",
+    published: PublishedLayer,
     box: list[float] | None,
     point: tuple[float, float] | None,
     time: str | None,
     observed_only: bool,
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     from eo_fill.product.read.series import point_series, region_series
 
     if point:
