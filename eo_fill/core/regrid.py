@@ -63,21 +63,22 @@ def _sum(field: np.ndarray, source: AnyGrid, target: Grid) -> np.ndarray:
 
 
 def _sinusoidal_sum(field: np.ndarray, source: Sinusoidal, target: Grid) -> np.ndarray:
-    """Each row lies at one latitude, so a running sum along it can be cut at every meridian."""
+    """Each row lies at one latitude, so every meridian cuts it at one place."""
     (step, _, left, _, down, top), (height, width) = source.transform, source.shape
     lat_edges = np.degrees((top + down * np.arange(height + 1)) / source.radius)
     rows = _axis_shares(lat_edges, target.lat_edges, by_sine=True)
     cells_a_degree = np.cos(np.radians(lat_edges[:-1] + lat_edges[1:]) / 2)[:, None]
     cells_a_degree *= np.radians(source.radius) / step
-    running = np.cumsum(field, axis=1, dtype=np.int32 if field.dtype == bool else float)
     total, (west, _, east, _) = np.zeros(target.shape, np.float32), source.bounds
     for edges in (target.lon_edges + turn for turn in (-360, 0, 360)):
         if len(columns := np.flatnonzero((edges[1:] > west) & (edges[:-1] < east))):
             meridians = edges[columns[0] : columns[-1] + 2]
             cuts = (meridians.clip(-180, 180) * cells_a_degree - left / step).clip(0, width)
             cells = cuts.astype(int).clip(max=width - 1)
-            upto, own = (np.take_along_axis(maps, cells, 1) for maps in (running, field))
-            between = np.diff(upto - (cells + 1 - cuts) * own)
+            starts = (cells + width * np.arange(height)[:, None]).ravel()
+            whole = np.add.reduceat(field.ravel(), starts, dtype=np.float32).reshape(cells.shape)
+            parts = (cuts - cells) * field.take(starts).reshape(cells.shape)
+            between = whole[:, :-1] * (np.diff(cells) > 0) + np.diff(parts)
             total[:, columns] += rows @ (between / (np.diff(meridians) * cells_a_degree))
     return total
 

@@ -13,6 +13,7 @@ from eo_fill.ingest.compatibility import check_same_series, dispute, scale_fault
 from eo_fill.sources.physical import Description, Map
 
 _ROUNDING = 1e-6
+_CACHED_CELLS = 100_000
 
 
 @dataclass(frozen=True)
@@ -64,13 +65,16 @@ class MonthSum:
             return
         if self._sums is None:
             self._sums = np.zeros((2, *last.values.shape), np.float32)
-        inside, (total, weight) = last.period.within(self.month), self._sums
-        valid, share = last.values == last.values, np.float32(inside.length)
+        inside = last.period.within(self.month)
+        share = np.float32(inside.length)
         # An amount is shared among its days, and its rate is what is averaged.
         factor = np.float32(inside.days / last.period.days) if self.is_sum else share
-        terms = np.where(valid, last.values, np.float32(0))
-        total += np.multiply(terms, factor, out=terms)
-        weight += np.multiply(valid, share, out=terms)
+        step = _CACHED_CELLS // last.values.shape[1] + 1
+        for start in range(0, len(last.values), step):
+            values, (total, weight) = last.values[start:][:step], self._sums[:, start:][:, :step]
+            # fmax and fmin pass over NaN, and are quicker than a choice by cell.
+            total += (np.fmax(values, 0) + np.fmin(values, 0)) * factor
+            weight += (values == values) * share
 
     @property
     def time_share(self) -> float:

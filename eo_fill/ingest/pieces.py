@@ -15,6 +15,7 @@ from eo_fill.core.files import replacing
 from eo_fill.core.grid import Grid
 from eo_fill.core.meshes import grid_key
 from eo_fill.core.months import ALWAYS, Month, is_recent
+from eo_fill.core.periods import joint_length
 from eo_fill.core.regrid import Averaged, averaged, overlap
 from eo_fill.ingest.averaging import MonthSum, by_month
 from eo_fill.ingest.compatibility import check_same_series, dispute
@@ -60,8 +61,14 @@ class StackReader:
 
     def read(self, fetch: Callable[[ListedFile], Iterator[Path]]) -> Iterator[Pieces]:
         """Each month's. `fetch` is a generator, so that a download goes once it has been read."""
-        keys = self.feed.config
-        for sums in by_month(self._maps(fetch), keys.aggregate == "sum", self.offer.month):
+        keys, month = self.feed.config, self.offer.month
+        dates = [own for file in self.stack if (own := named(file))]
+        if month and all(own.last or own.counts_days for own in dates):
+            share = joint_length(own.likely_period.within(month) for own in dates)
+            if round(share, 6) < keys.min_time_coverage:  # which spares fetching them
+                self.reading.short[month] = share
+                return
+        for sums in by_month(self._maps(fetch), keys.aggregate == "sum", month):
             if pieces := [piece for own in sums if (piece := self._piece(own))]:
                 yield pieces
 

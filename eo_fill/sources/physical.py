@@ -32,7 +32,7 @@ _UNWRITTEN = 9.969209968386869e36
 """What NetCDF holds in a float cell that was never written."""
 _MOST_CODES = 16
 _COLDEST_KELVIN = 100
-_SAMPLE = 20_000
+_SAMPLE, _BLOCKS = 20_000, 32
 
 
 class MisdeclaredError(EoFillError):
@@ -117,7 +117,7 @@ def _sample(stored: Stored) -> np.ndarray | None:
     if numbers.dtype.kind not in "iu" or size > 2 or numbers.size < 10 * _SAMPLE:
         return None
     places = numbers.view(f"u{size}")
-    rows = np.array_split(places.ravel() if stored.kept is None else places[stored.kept], 32)
+    rows = np.array_split(places.ravel() if stored.kept is None else places[stored.kept], _BLOCKS)
     counts = np.sum([np.bincount(own, minlength=256**size) for own in rows], axis=0)
     shares = np.ceil(counts * _SAMPLE / max(counts.sum(), 1)).astype(int)
     sample = np.arange(256**size, dtype=places.dtype).repeat(shares).view(numbers.dtype)
@@ -128,7 +128,11 @@ def _looked_up(stored: Stored, sample: np.ndarray, values: np.ndarray) -> np.nda
     unsigned = f"u{sample.dtype.itemsize}"
     table = np.full(256**sample.dtype.itemsize, np.nan, np.float32)
     table[sample.view(unsigned)] = values
-    looked_up = table[stored.numbers.view(unsigned)]
+    looked_up = np.empty(stored.numbers.shape, np.float32)
+    # In blocks, whose indices stay in the processor's cache.
+    blocks = (np.array_split(own, _BLOCKS) for own in (stored.numbers.view(unsigned), looked_up))
+    for numbers, block in zip(*blocks, strict=True):
+        table.take(numbers, out=block, mode="clip")
     if stored.kept is not None:
         np.putmask(looked_up, ~stored.kept, np.nan)
     return looked_up

@@ -1,6 +1,6 @@
 """HDF4 files, as files of named arrays."""
 
-import re
+import ctypes
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,9 +17,7 @@ from eo_fill.sources.formats.variables import Container, Index, Variable, sized_
 _LOCK = threading.RLock()
 """The library is not thread-safe."""
 _DTYPES = {3: "u1", 5: "f4", 6: "f8", 20: "i1", 21: "u1", 22: "i2", 23: "u2", 24: "i4", 25: "u4"}
-_LONGEST_ATTRIBUTE = 500
-"""Longer ones are documentation, and pyhdf reads them a letter at a time."""
-_METADATA = re.compile(r"(Struct|Core)Metadata(\.\d+)?", re.IGNORECASE)
+_TEXT = 4
 
 
 @contextmanager
@@ -40,7 +38,7 @@ def open_hdf4(path: Path) -> Iterator[Container]:
             opened += map(file.select, range(count))
             variables, attrs = list(map(_variable, opened)), _attrs(file, attribute_count)
         structure, core = (
-            "".join(own.rstrip("\0") for key, own in attrs.items() if key.lower().startswith(kind))
+            "".join(own for key, own in attrs.items() if key.lower().startswith(kind))
             for kind in ("structmetadata", "coremetadata")
         )
         attrs = inventory(core) | attrs | {"StructMetadata": structure}
@@ -56,10 +54,19 @@ def _attrs(owner: Any, count: int) -> dict[str, Any]:
     with _LOCK:
         found = ((own, *own.info()) for own in map(owner.attr, range(count)))
         return {
-            name: own.get()
-            for own, name, _, length in found
-            if length <= _LONGEST_ATTRIBUTE or _METADATA.fullmatch(name)
+            name: _text(owner, own.index(), length) if kind == _TEXT else own.get()
+            for own, name, kind, length in found
         }
+
+
+def _text(owner: Any, index: int, length: int) -> str:
+    """pyhdf's own way takes a letter at a time, and longer than a tile's whole map."""
+    from pyhdf import hdfext
+
+    buffer = hdfext.array_byte(length)
+    if hdfext.SDreadattr(owner._id, index, buffer) < 0:
+        raise OSError("an attribute cannot be read")
+    return ctypes.string_at(int(buffer.cast()), length).decode("latin-1").rstrip("\0")
 
 
 def _variable(data: Any) -> Variable:
