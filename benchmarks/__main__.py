@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import ingest, joining, monthly, whole_job
+from benchmarks import ingest, joining, members, monthly, whole_job
 from benchmarks.measuring import hardware, row
 from benchmarks.whole_job import DEGREE, FULL, SHORT
 from eo_fill.compute.local_cluster import KEEP_FREED_MEMORY, visible_gpus
@@ -18,6 +18,7 @@ PARTS = {
     "ingest": "real GeoTIFF and CSV.gz files",
     "tiles": "a month of leaf area tiles; needs GDAL's programs, built with HDF4",
     "days": "a year of daily files",
+    "members": "ensemble members of a month and of a point",
     "step": "a training step of the paper's U-Net",
     "degree": f"the whole job at {DEGREE}, and the paper preset",
     "short": f"the whole job at {SHORT}",
@@ -35,6 +36,8 @@ def measure(parts: list[str], scratch: Path, data: Path) -> None:
         joining.tiles(scratch, data)
     if "days" in parts:
         joining.days(scratch)
+    if "members" in parts:
+        members.measure(scratch)
     if "step" in parts:
         # A process of its own, so that both sides run with the allocator as workers have it.
         command = sys.executable, "-m", "benchmarks.training_step"

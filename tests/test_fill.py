@@ -32,13 +32,13 @@ def given():
 
 @pytest.fixture(scope="module")
 def plain():
-    return eo_fill.fill(given(), **QUICK)
+    return eo_fill.fill(given(), members=3, **QUICK)
 
 
 def test_gaps_are_filled_and_all_else_is_kept(plain):
     observed = given().leaf.notnull().values
-    assert list(plain) == FIELDS and plain.attrs == {"title": "Mine"}
-    assert plain.coords.identical(given().coords)
+    assert list(plain) == [*FIELDS, "leaf_members"] and plain.attrs == {"title": "Mine"}
+    assert plain.drop_vars("member").coords.identical(given().coords)
     assert (plain.leaf.values[observed] == given().leaf.values[observed]).all()
     assert ((plain.leaf_flag == 0) == observed).all()
     assert (plain.leaf.notnull() == np.isfinite(TRUTH["leaf"])).all()
@@ -47,10 +47,16 @@ def test_gaps_are_filled_and_all_else_is_kept(plain):
     assert plain.leaf.note == "mine" and 0 < plain.leaf.eo_fill_validation_relative_mse < 0.5
 
 
+def test_members_differ_from_the_fill_only_in_the_gaps(plain):
+    assert plain.leaf_members.dims == ("member", *plain.leaf.dims) and plain.leaf_members.chunks
+    differ = abs(plain.leaf_members - plain.leaf) > 0
+    assert (differ.any("member") == (plain.leaf.notnull() & given().leaf.isnull())).all()
+
+
 def in_other_words(data):
     data = data.convert_calendar("noleap").rename(time="when", lat="Latitude", lon="x")
     data = data.assign_coords(x=(data.x + 180) % 360 - 180).sortby("x").expand_dims(depth=[0])
-    return data.transpose("x", "depth", "when", "Latitude").isel(when=slice(None, None, -1))
+    return data.transpose(..., "x", "depth", "when", "Latitude").isel(when=slice(None, None, -1))
 
 
 def stamped_at_the_months_end(data):
@@ -62,7 +68,8 @@ def stamped_at_the_months_end(data):
 
 @pytest.mark.parametrize("change", [in_other_words, stamped_at_the_months_end])
 def test_any_names_order_and_calendar_give_the_same_on_the_callers_own_axes(plain, change):
-    xr.testing.assert_equal(eo_fill.fill(change(given()).chunk(), **QUICK), change(plain))
+    filled = eo_fill.fill(change(given()).chunk(), members=3, **QUICK)
+    xr.testing.assert_equal(filled, change(plain).transpose("member", ...))
 
 
 def test_one_packed_array_with_absent_months_stays_in_its_declared_range(tmp_path):

@@ -63,7 +63,7 @@ class StackReader:
         """Each month's. `fetch` is a generator, so that a download goes once it has been read."""
         keys, month = self.feed.config, self.offer.month
         dates = [own for file in self.stack if (own := named(file))]
-        if month and all(own.last or own.counts_days for own in dates):
+        if month and dates and all(own.last or own.counts_days for own in dates):
             share = joint_length(own.likely_period.within(month) for own in dates)
             if round(share, 6) < keys.min_time_coverage:  # which spares fetching them
                 self.reading.short[month] = share

@@ -1,7 +1,7 @@
 """A model's description. Reading it imports no torch, so that planning a run is quick."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -17,13 +17,15 @@ from eo_fill.model.topology import Node
 FORMAT_VERSION = 2
 MANIFEST_NAME = "manifest.json"
 
+Bounds = tuple[float | None, float | None]
+
 
 class Roles(BaseModel):
     """Which layers predict and which are filled."""
 
     inputs: list[str]
     outputs: list[str]
-    valid_ranges: dict[str, tuple[float | None, float | None]] = {}
+    valid_ranges: dict[str, Bounds] = {}
     """Physical bounds, where they are known."""
     statics: list[str] = []
     """Layers with one map for all months."""
@@ -42,6 +44,15 @@ class Roles(BaseModel):
 
 GapKind = Literal["holes", "gaps", "ends"]
 """Parts of a month's map; whole months between observed ones; and those before or after all."""
+
+
+def kind_of(month: int, observed: Sequence[int]) -> GapKind:
+    """That of a month's gaps, given the months that have any observation, in order."""
+    return "holes" if month in observed else kind_of_whole(month, observed)
+
+
+def kind_of_whole(month: int, observed: Sequence[int]) -> GapKind:
+    return "gaps" if observed and observed[0] < month < observed[-1] else "ends"
 
 
 class KindError(BaseModel):
@@ -101,6 +112,40 @@ class PathWeight(BaseModel):
     relative_mse: float
 
 
+Spacing = int | None
+"""Between a random field's knots. At 0 every place is independent, and at None all are equal."""
+
+
+class ErrorScale(BaseModel):
+    """The part of the errors that varies on one scale of space and time."""
+
+    rows: Spacing
+    columns: Spacing
+    months: Spacing
+    shares: dict[GapKind, float]
+    """Of the variance. For each kind they add up to 1 over the scales."""
+
+
+class ErrorModel(BaseModel):
+    """How a layer's errors go together. Their size is that of the published intervals."""
+
+    scales: list[ErrorScale]
+    tail: float
+    """Errors are distributed as z + tail * z**3, for a normal z."""
+    bounds: Bounds = None, None
+
+    @classmethod
+    def cautious(cls) -> ErrorModel:
+        """For want of a measured one: all cells err together, and drift for years."""
+        scale = ErrorScale(rows=None, columns=None, months=32, shares={"ends": 1})
+        return cls(scales=[scale], tail=0)
+
+    def nearest(self, kind: GapKind) -> GapKind:
+        """Of the kinds that were validated."""
+        order: list[GapKind] = [kind, "gaps", "ends", "holes"]
+        return next(own for own in order if any(own in scale.shares for scale in self.scales))
+
+
 class LayerModel(BaseModel):
     link: str
     """What is published: a link's name, "teacher" or "climatology"."""
@@ -108,6 +153,7 @@ class LayerModel(BaseModel):
     """The layers that have any weight in its fills."""
     validation: Validation
     paths: list[PathWeight]
+    error_model: ErrorModel | None = None
 
 
 class Sight(BaseModel):

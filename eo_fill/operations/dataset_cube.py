@@ -52,13 +52,19 @@ class DatasetLayer:
     valid_range: tuple[float | None, float | None]
     has_gaps: bool
 
-    def as_given(self, maps: np.ndarray) -> xr.Variable:
-        """(step, lat, lon) maps on the caller's own dimensions and columns."""
+    @property
+    def given_cells(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each of the caller's rows and columns, the cube's."""
         grid, rows, _ = self.layout
         height = self.given.sizes[self.dims[1]]
         by_row = abs(np.where(rows < 0, np.inf, rows) - np.arange(height)[:, None]).argmin(1)
         # A meridian that is given twice has one column in the cube.
         by_column = abs((self.longitudes[:, None] - grid.lon + 180) % 360 - 180).argmin(1)
+        return by_row, by_column
+
+    def as_given(self, maps: np.ndarray) -> xr.Variable:
+        """(step, lat, lon) maps on the caller's own dimensions and columns."""
+        by_row, by_column = self.given_cells
         own = xr.Variable(self.dims, maps[:, by_row[:, None], by_column])
         return own.set_dims(self.given.sizes).transpose(*self.given.dims)
 

@@ -20,8 +20,10 @@ from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import ALWAYS, Month, ordinal, span
 from eo_fill.core.progress import Progress, no_progress
 from eo_fill.model.fill.filled_month import Flag
-from eo_fill.model.manifest import LayerModel, Manifest, Roles
+from eo_fill.model.manifest import ErrorModel, LayerModel, Manifest, Roles
+from eo_fill.model.members.drawing import Intervals, MemberDrawer, check_members
 from eo_fill.operations.dataset_cube import DatasetCube, DatasetLayer
+from eo_fill.product.read.lazy_arrays import lazy_array
 from eo_fill.product.spec import cf
 from eo_fill.sources.formats.arrays_of_maps import data_variables, map_variables
 from eo_fill.sources.formats.coordinates import Coordinates
@@ -37,6 +39,7 @@ def fill(
     outputs: Sequence[str] | str | None = None,
     *,
     predictors: Mapping[str, Sequence[str]] | None = None,
+    members: int = 0,
     workers: int | None = None,
     progress: bool = True,
     **model: Any,
@@ -56,6 +59,8 @@ def fill(
             of all the others. By default, every variable with gaps.
         predictors: For an output that may use only some of the others, their names. With none,
             as in `{"lai": []}`, its fill is independent of them.
+        members: Adds `NAME_members`, with a leading dimension `member`: this many plausible
+            complete records, drawn lazily as a Dask array. `seed` chooses them too.
         workers: How many cores to use. By default, all.
         progress: Whether to show progress, in a terminal or a notebook.
         **model: Keys of the project file's [model] table, such as `seed=1`.
@@ -73,7 +78,10 @@ def fill(
         >>> filled = eo_fill.fill(xr.open_dataset("layers.nc"), outputs=["lai"])
         >>> filled.lai.attrs["eo_fill_validation_relative_mse"]  # below 1 beats climatology
     """
+    check_members(members)
     settings, dataset = _settings(model), _as_dataset(dataset)
+    if members and "member" in {*dataset.dims, *dataset.variables}:
+        raise EoFillError("The data already has a `member`. Rename it, or choose one and drop it.")
     wanted = None if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
     with ExitStack() as stack:
         scratch = tempfile.TemporaryDirectory(prefix="eo-fill-", ignore_cleanup_errors=True)
@@ -95,7 +103,14 @@ def fill(
             variables |= _described(cube.layers[key], fields[key], manifest.layers[key], used)
     bounds = [(axis.encoding | axis.attrs).get("bounds") for axis in dataset.coords.values()]
     variables |= {name: dataset.variables[name] for name in bounds if name in dataset.data_vars}
-    return xr.Dataset(variables, dataset.coords, dataset.attrs)
+    filled = xr.Dataset(variables, dataset.coords, dataset.attrs)
+    for key in roles.outputs if members else ():
+        layer, errors = cube.layers[key], manifest.layers[key].error_model or ErrorModel.cautious()
+        observed = sorted(map(ordinal, layer.digests))
+        drawer = MemberDrawer(errors, cube.grid, observed, layer.name, settings.seed)
+        drawn = _members(layer, filled, drawer, members)
+        filled = cf.with_members(filled, layer.name, drawn, settings.seed)
+    return filled
 
 
 def _settings(keys: dict[str, Any]) -> Settings:
@@ -234,3 +249,25 @@ def _described(
         **{f"eo_fill_validation_{name}": value for name, value in figures.items()},
     }
     return {cf.variable_name(layer.name, field): own for field, own in variables.items()}
+
+
+def _members(
+    layer: DatasetLayer, filled: xr.Dataset, drawer: MemberDrawer, count: int
+) -> xr.Variable:
+    fields = [
+        filled.variables[cf.variable_name(layer.name, field)].transpose(..., *layer.dims)
+        for field in Intervals._fields
+    ]
+    shape, (by_row, by_column) = fields[0].shape[-3:], layer.given_cells
+    maps, months = [field.values.reshape(shape) for field in fields], np.zeros(shape[0], int)
+    months[list(layer.steps.values())] = [ordinal(month) for month in layer.steps]
+
+    def draw(
+        which: np.ndarray, steps: np.ndarray, rows: np.ndarray, cols: np.ndarray
+    ) -> np.ndarray:
+        given = Intervals(*(own[np.ix_(steps, rows, cols)] for own in maps))
+        return drawer.draw(which, months[steps], by_row[rows], by_column[cols], given)
+
+    drawn = xr.Variable(("member", *layer.dims), lazy_array(draw, (count, *shape), maps[0].dtype))
+    sizes = {"member": count, **layer.given.sizes}
+    return drawn.chunk({"member": "auto", layer.dims[0]: "auto"}).set_dims(sizes).transpose(*sizes)

@@ -15,10 +15,10 @@ from pydantic import TypeAdapter
 from eo_fill.archive import Archive, LayerInfo, Origin
 from eo_fill.config.project import Project
 from eo_fill.core.files import digest_of, replacing
-from eo_fill.core.months import Month, is_over, span
+from eo_fill.core.months import Month, is_over, ordinal, span
 from eo_fill.model.fill.filled_month import FilledMonth, Flag
 from eo_fill.model.keys import fill_key
-from eo_fill.model.manifest import Manifest
+from eo_fill.model.manifest import Bounds, Manifest
 from eo_fill.operations.job import Job
 from eo_fill.operations.versions import Version
 from eo_fill.product.read.releases import is_intact
@@ -33,8 +33,6 @@ HOLE_WORK = 8
 
 Items = dict[str, dict[Month, Item]]
 """By layer and month."""
-
-Bounds = tuple[float | None, float | None]
 
 _BATCH = TypeAdapter(list[tuple[str, Item]])
 
@@ -122,7 +120,7 @@ def plan_items(
             fill = fill_key(manifests[assignment.model], archive, layer, month)
             bounds = _narrower_bounds(archive.info(layer), manifests[assignment.model], layer)
             key = item_key(spec, digest_of(fill, assignment.since_version, *bounds or ()), origin)
-            if previous and previous.key == key:
+            if previous and previous.key == key and "preview" in previous.assets:
                 items[month] = previous
             elif unpublished := journal.get((layer, month, key)):
                 items[month] = unpublished
@@ -220,18 +218,23 @@ def _fill_batch(
     import dask
 
     from eo_fill.model.fill.filler import Filler
-    from eo_fill.product.write.assets import write_item
+    from eo_fill.product.write.assets import with_preview, write_item
 
     filler, made = Filler(model_folder, archive, cache_folder), []
     # On a worker, xarray would otherwise ask the scheduler for a lock at every NetCDF call.
     with dask.config.set(scheduler="synchronous"):
         for order in orders:
-            filled = filler.fill(order.spec.name, order.month)
-            filled = _within(filled, order.bounds) if order.bounds else filled
-            item = write_item(
-                store, order.spec, order.month, filled, order.key, order.origin, order.previous
-            )
-            made.append((order.spec.name, item))
+            spec, month, previous = order.spec, order.month, order.previous
+            usual = filler.layer(spec.name).output.mean[ordinal(month) % 12]
+            if previous and previous.key == order.key:
+                item = with_preview(store, spec, previous, usual)
+            else:
+                filled = filler.fill(spec.name, month)
+                filled = _within(filled, order.bounds) if order.bounds else filled
+                item = write_item(
+                    store, spec, month, filled, order.key, order.origin, usual, previous
+                )
+            made.append((spec.name, item))
     with replacing(journal / f"{uuid.uuid4().hex}.json") as partial:
         partial.write_bytes(_BATCH.dump_json(made))
     return made

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.ndimage import distance_transform_edt
 
 from eo_fill.model.data.survey import Survey
-from eo_fill.model.manifest import GapKind
+from eo_fill.model.manifest import GapKind, kind_of_whole
 from eo_fill.training.folds import evenly
 
 DEPTHS = {"holes": (1.5, 3, 6), "gaps": (1, 3), "ends": (1, 3)}
@@ -30,16 +30,8 @@ def strata_of(
         for depth in range(len(DEPTHS["holes"]) + 1):
             yield Stratum("holes", depth), ~known & (depths == depth)
     else:
-        kind = _kind_of_whole(month, observed)
+        kind = kind_of_whole(month, observed)
         yield Stratum(kind, int(np.searchsorted(DEPTHS[kind], age_of(month, observed)))), ~known
-
-
-def kind_of(month: int, observed: Sequence[int]) -> GapKind:
-    return "holes" if month in observed else _kind_of_whole(month, observed)
-
-
-def _kind_of_whole(month: int, observed: Sequence[int]) -> GapKind:
-    return "gaps" if observed[0] < month < observed[-1] else "ends"
 
 
 def age_of(month: int, observed: Sequence[int]) -> int:

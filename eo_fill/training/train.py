@@ -207,11 +207,14 @@ def _describe(
                     relative_mse=iteration.errors[node],
                 )
             )
+    validated = artifacts[Node(VALIDATION, layer)].description(ValidationDescription)
+    errors, bounds = validated.error_model, (calibration.floor, calibration.ceiling)
     return LayerModel(
         link=name,
         predictors=sorted(
             {n for own in calibration.links for n in (*own.predictors, *own.statics)}
         ),
-        validation=artifacts[Node(VALIDATION, layer)].description(ValidationDescription).summary,
+        validation=validated.summary,
+        error_model=errors.model_copy(update={"bounds": bounds}) if errors else None,
         paths=paths,
     )

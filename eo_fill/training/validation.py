@@ -17,11 +17,13 @@ from eo_fill.model.fill.first_guess import FirstGuess
 from eo_fill.model.fill.intervals import GapWidths
 from eo_fill.model.fill.layer_filler import LayerFiller, ValidationDescription, interval
 from eo_fill.model.hypergraph import Hypergraph
+from eo_fill.model.manifest import kind_of
 from eo_fill.model.topology import CALIBRATION, REGRESSION, SEASONAL, Node
 from eo_fill.training.correction_tuning import Withheld, tune_correction
+from eo_fill.training.error_fitting import ErrorMap, fit_error_model
 from eo_fill.training.figures import Scored, summarise
 from eo_fill.training.holdout import WHOLE, CutCube, Holdout
-from eo_fill.training.strata import Stratum, age_of, kind_of, real_areas, strata_of
+from eo_fill.training.strata import Stratum, age_of, real_areas, strata_of
 from eo_fill.training.widths import Misses, fit_widths
 
 BASELINES = {SEASONAL: "climatology with trend", REGRESSION: "per-cell regression"}
@@ -56,10 +58,12 @@ def validate(
         correction = tune_correction([case for _, case in cases], seed)
 
     stride, squared = math.ceil(setup.shape[1] / ERROR_MAP_COLUMNS), np.zeros((2, *setup.shape))
-    results, thinned = list[tuple[Scored, Misses]](), []
+    results, thinned, maps = list[tuple[Scored, Misses]](), [], []
     for fold, case in cases:
         (filler := fillers[fold]).correction = correction
-        own, errors = _score(fold, filler, case, squared)
+        own, errors, misses = _score(fold, filler, case, squared)
+        kind = kind_of(case.month, filler.output.months)
+        maps.append(ErrorMap(fold, case.month, kind, misses))
         results += own
         if holdouts[fold].cuts[case.month] == WHOLE:
             thinned.append(to_half(errors[::stride, ::stride]))
@@ -78,7 +82,9 @@ def validate(
     covered = [misses.covered(first, by_fold[one.fold]) for one, misses in results]
     scored = [one for one, _ in results]
     summary = summarise(scored, covered, real, first.longest)
-    out.describe(ValidationDescription(summary, widths, correction))
+    sizes = np.concatenate([[], *(misses.under(first, widths) for _, misses in results)])
+    error_model = fit_error_model(maps, sizes, setup)
+    out.describe(ValidationDescription(summary, widths, correction, error_model))
 
 
 def _withheld(
@@ -95,8 +101,11 @@ def _withheld(
 
 def _score(
     fold: int, filler: LayerFiller, case: Withheld, squared: np.ndarray
-) -> tuple[list[tuple[Scored, Misses]], np.ndarray]:
-    """Adds to the fill's and the climatology's `squared` errors. Also gives them in half-widths."""
+) -> tuple[list[tuple[Scored, Misses]], np.ndarray, np.ndarray]:
+    """Adds to the fill's and the climatology's `squared` errors.
+
+    Also gives maps of them: in half-widths, and over what the interval allowed on their side.
+    """
     month, observed, output, graph = (
         case.month,
         case.observed,
@@ -125,4 +134,5 @@ def _score(
             scored.append(
                 (Scored(fold, month, age_of(month, output.months), stratum, sums), misses)
             )
-    return scored, ratio(error, (upper - lower) / 2, error * 0)
+    signed = np.where(fill.gaps & np.isfinite(error), np.where(allowed > 0, miss, 0), np.nan)
+    return scored, ratio(error, (upper - lower) / 2, error * 0), to_half(signed)

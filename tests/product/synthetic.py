@@ -10,7 +10,14 @@ from eo_fill.config.tables import ProductConfig
 from eo_fill.core.grid import Grid
 from eo_fill.core.months import month_range
 from eo_fill.model.fill.filled_month import Consistency, FilledMonth, Flag, Provenance
-from eo_fill.model.manifest import AgeError, LayerModel, PathWeight, Validation
+from eo_fill.model.manifest import (
+    AgeError,
+    ErrorModel,
+    ErrorScale,
+    LayerModel,
+    PathWeight,
+    Validation,
+)
 from eo_fill.product.read.store import Store
 from eo_fill.product.spec.records import LayerSpec, Recipe
 from eo_fill.product.write.assets import write_item
@@ -19,7 +26,17 @@ from eo_fill.product.write.publishing import DraftLayer, build_release, commit
 MONTHS = month_range("2016-11", "2017-02")
 """Observed, observed with a hole, filled, filled."""
 
+ERRORS = ErrorModel(
+    scales=[
+        ErrorScale(rows=0, columns=0, months=0, shares={"holes": 0.3, "ends": 0.2}),
+        ErrorScale(rows=2, columns=4, months=2, shares={"holes": 0.7, "ends": 0.5}),
+        ErrorScale(rows=None, columns=None, months=16, shares={"ends": 0.3}),
+    ],
+    tail=0.05,
+    bounds=(0.9, None),
+)
 MODEL = LayerModel(
+    error_model=ERRORS,
     link="E:ndvi>lai",
     predictors=["ndvi"],
     validation=Validation(
@@ -98,11 +115,16 @@ def filled_month(spec, month, offset=0.0):
     return FilledMonth(values, flag, values - half, values + half, provenance, CONSISTENCY)
 
 
-def model_folder(parent, spec, errors=None):
+def item_of(store, spec, month, filled, key, origin=None, previous=None):
+    return write_item(
+        store, spec, month, filled, key, origin, np.full(spec.cells.shape, 3), previous
+    )
+
+
+def model_folder(parent, spec):
     folder = Path(parent, "models", spec.model_id)
     folder.mkdir(parents=True, exist_ok=True)
-    if errors is None:
-        errors = np.random.default_rng(0).normal(0, 1 / 1.645, (24, *spec.cells.shape))
+    errors = np.random.default_rng(0).normal(0, 1 / 1.645, (2, *spec.cells.shape))
     (place := folder / f"validation.{spec.name}").mkdir(exist_ok=True)
     np.save(place / "skill.npy", np.full(spec.cells.shape, 0.25))
     np.save(place / "errors.npy", errors)
@@ -123,13 +145,13 @@ class Publisher:
     def store(self):
         return Store(self.location or self.root)
 
-    def draft(self, months=MONTHS, spec=None, offset=0.0, pending=(), origin=None, errors=None):
+    def draft(self, months=MONTHS, spec=None, offset=0.0, pending=(), origin=None):
         spec = spec or layer_spec()
         items = [
-            write_item(self.store, spec, month, filled_month(spec, month, offset), month, origin)
+            item_of(self.store, spec, month, filled_month(spec, month, offset), month, origin)
             for month in months
         ]
-        return DraftLayer(spec, items, pending, model_folder(self.folder, spec, errors))
+        return DraftLayer(spec, items, pending, model_folder(self.folder, spec))
 
     def publish(self, *drafts, version="1", consent=None):
         drafts, recipe = drafts or [self.draft()], Recipe(contents=version)

@@ -17,8 +17,7 @@ from eo_fill import open_layer
 from eo_fill.config.tables import ProductConfig
 from eo_fill.core.grid import Grid
 from eo_fill.product.read.export import write_maps
-from eo_fill.product.write.assets import write_item
-from tests.product.synthetic import MONTHS, cells, filled_month, layer_spec
+from tests.product.synthetic import MONTHS, cells, filled_month, item_of, layer_spec
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:compliance_checker")
 
@@ -47,7 +46,7 @@ def failures(path, suite, least_weight):
 
 
 def netcdf_of(publisher, spec):
-    item = write_item(publisher.store, spec, "2016-12", filled_month(spec, "2016-12"), "", None)
+    item = item_of(publisher.store, spec, "2016-12", filled_month(spec, "2016-12"), "", None)
     return publisher.root / item.assets["data"].path
 
 
@@ -123,7 +122,7 @@ def test_xarray_rasterio_and_odc_stac_read_the_same_values(empty, grid):
 def test_an_uneven_grid_gets_no_misplaced_geotiff(empty):
     grid = Grid(*map(np.array, ([5.0, 12, 47], [1.0, 3], [0.0, 10, 14, 80], [0.0, 2, 4])))
     empty.publish(empty.draft(MONTHS[:1], layer_spec(cells=grid)))
-    assert set(items_of(empty)[0].assets) == {"data", "thumbnail"}
+    assert set(items_of(empty)[0].assets) == {"data", "thumbnail", "preview"}
 
 
 def test_file_and_item_carry_the_consistency_predictors_and_warning(shared):

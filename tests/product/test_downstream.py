@@ -6,15 +6,12 @@ import pytest
 import typer
 import xarray as xr
 from PIL import Image
-from scipy.ndimage import gaussian_filter
 from typer.testing import CliRunner
 
 from eo_fill import open_layer
 from eo_fill.core.errors import EoFillError
-from eo_fill.product.read.reader import find_layer
-from eo_fill.product.read.series import region_series
 from eo_fill_flows.commands import downstream
-from tests.product.synthetic import MONTHS, cells, layer_spec
+from tests.product.synthetic import MONTHS
 
 APP = typer.Typer()
 for command in (downstream.verify, downstream.export, downstream.plot):
@@ -75,6 +72,14 @@ def test_export_of_maps(shared, tmp_path, name):
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
+@pytest.mark.parametrize("name", ["members.nc", "members.zarr"])
+def test_export_of_members(shared, tmp_path, name):
+    run("export", shared.root, "lai", tmp_path / name, "--members", 3, "--seed", 7)
+    drawn = open_layer(shared.root, "lai", members=3, seed=7).lai_members
+    with xr.open_dataset(tmp_path / name) as written:
+        np.testing.assert_array_equal(written.lai_members, drawn)
+
+
 def test_export_of_a_point(shared, tmp_path):
     run("export", shared.root, "lai", tmp_path / "point.csv", "--lon", "-50", "--lat", "40")
     series = pd.read_csv(tmp_path / "point.csv")
@@ -100,36 +105,13 @@ def test_export_of_an_area_mean(shared, tmp_path):
     assert (series.lower < series.value)[1:].all()
 
 
-@pytest.mark.parametrize(("reach", "widest"), [(0, 0.1), (2, 0.6), (100, 1)])
-def test_a_regions_interval_covers_its_mean_however_errors_are_correlated(empty, reach, widest):
-    """Simulated errors that the cells' intervals of +-0.5 cover 90% of the time."""
-    shape = (24, 24)
-    noise = np.random.default_rng(1).normal(size=(2060, *shape))
-    errors = gaussian_filter(noise, (0, reach, reach), mode="wrap", truncate=2)
-    errors /= errors.std() * 1.645
-    spec = layer_spec(cells=cells(lon=(0, 2.4), lat=(0, 2.4), shape=shape))
-    empty.publish(empty.draft(["2017-01"], spec, errors=errors[:60]))
-    (month,) = region_series(find_layer(empty.store, "lai"), [0.4, 0.4, 2, 2]).itertuples()
-    truths = month.value - 0.5 * errors[60:, 4:20, 4:20].mean(axis=(1, 2))
-    assert 0.84 < np.mean((month.lower <= truths) & (truths <= month.upper)) < 0.97
-    assert month.upper - month.lower < 1.2 * widest
-
-
 @pytest.mark.parametrize(
-    ("month", "errors", "width"),
+    "options",
     [
-        pytest.param("2017-01", np.zeros((3, 6, 12)), 1, id="too few validation months"),
-        pytest.param("2019-01", np.zeros((24, 6, 12)), 1, id="extrapolated"),
-        pytest.param("2017-01", np.ones((24, 6, 12)), 1.645, id="a bias as large as the interval"),
+        *("--time 2016-12", "--time 2016-12 --anomaly --bbox 150,-60,-60,60", "--time 2016/2017"),
+        "--lon -50 --lat 40 --anomaly",
     ],
 )
-def test_a_regions_interval_is_not_narrowed_without_evidence(empty, month, errors, width):
-    empty.publish(empty.draft([month], errors=errors))
-    (mean,) = region_series(find_layer(empty.store, "lai")).itertuples()
-    assert mean.upper - mean.lower == pytest.approx(width, abs=1e-3)
-
-
-@pytest.mark.parametrize("options", ["--time 2016-12", "--lon -50 --lat 40", "--time 2016/2017"])
 def test_plot(shared, tmp_path, options):
     run("plot", shared.root, "lai", tmp_path / "lai.png", *options.split())
     pixels = np.array(Image.open(tmp_path / "lai.png").convert("RGB"))
@@ -145,6 +127,14 @@ def test_plot(shared, tmp_path, options):
         ("out.csv --lon 0 --lat 95", "No cell holds"),
         ("out.csv --lon -170 --lat 80", "never observed"),
         ("out.csv --time 2017 --observed-only", "no values"),
+        ("out.csv --by year", "No year has a value in each"),
+        ("out.csv --trend", "same time of year in two years"),
+        ("out.csv --baseline 2016", "has no month 01"),
+        ("out.csv --region absent.shp", "no file of polygons"),
+        ("out.csv --region a.shp --bbox 0,0,9,9", "alone"),
+        ("out.csv --members 3", "goes with maps"),
+        ("out.nc --trend", "give a series"),
+        ("out.nc --members -1", "cannot be -1"),
         ("folder.zarr --overwrite", "no Zarr store"),
     ],
 )

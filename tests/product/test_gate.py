@@ -8,9 +8,8 @@ from eo_fill.archive import Origin
 from eo_fill.core.errors import EoFillError
 from eo_fill.model.fill.filled_month import Flag
 from eo_fill.product.read.releases import read_release
-from eo_fill.product.write.assets import write_item
 from eo_fill.product.write.gate import Consent
-from tests.product.synthetic import CONSISTENCY, Publisher, cells, filled_month, layer_spec
+from tests.product.synthetic import CONSISTENCY, Publisher, cells, filled_month, item_of, layer_spec
 
 MONTH, SOURCE = "2016-11", Origin("lai.nc", "", False)
 
@@ -19,7 +18,7 @@ def draft(publisher, spec=None, rows_filled=0, origin=SOURCE, consistency=CONSIS
     spec = spec or layer_spec()
     filled = replace(filled_month(spec, MONTH), consistency=consistency)
     filled.flag[1 : 1 + rows_filled] = Flag.LINK
-    item = write_item(publisher.store, spec, MONTH, filled, "key", origin)
+    item = item_of(publisher.store, spec, MONTH, filled, "key", origin)
     return replace(publisher.draft([], spec), items=[item])
 
 

@@ -19,9 +19,8 @@ from eo_fill.product.read.releases import (
 from eo_fill.product.read.store import Store
 from eo_fill.product.read.verification import verify_published
 from eo_fill.product.spec.records import item_key
-from eo_fill.product.write.assets import write_item
 from eo_fill.product.write.publishing import build_release, commit
-from tests.product.synthetic import MONTHS, cells, filled_month, layer_spec
+from tests.product.synthetic import MONTHS, cells, filled_month, item_of, layer_spec
 
 LONGER = [*MONTHS, "2017-03"]
 
@@ -46,7 +45,12 @@ def test_a_new_month_adds_one_item_and_reads_no_old_asset(published, monkeypatch
     published.publish(draft)
     after = published.files()
     replaced = {path for path in before if after[path] != before[path]}
-    assert replaced == {"catalog.json", "report.html", "stac/lai/1/collection.json"}
+    assert replaced == {
+        "catalog.json",
+        "report.html",
+        "stac/lai/1/collection.json",
+        "stac/lai/references.json",
+    }
     for paths in (after.keys() - before.keys(), reads):
         monthly = [path for path in paths if "/lai_20" in path]
         assert len(set(monthly)) == 5
@@ -55,12 +59,12 @@ def test_a_new_month_adds_one_item_and_reads_no_old_asset(published, monkeypatch
 
 def test_a_new_key_with_the_same_content_keeps_the_assets(empty):
     spec, month = layer_spec(), MONTHS[-1]
-    first = write_item(empty.store, spec, month, filled_month(spec, month), "a", None)
+    first = item_of(empty.store, spec, month, filled_month(spec, month), "a", None)
     shutil.rmtree(empty.root)
-    second = write_item(empty.store, spec, month, filled_month(spec, month), "b", None, first)
+    second = item_of(empty.store, spec, month, filled_month(spec, month), "b", None, first)
     assert (second.key, second.assets) == ("b", first.assets)
     assert not empty.root.exists()
-    third = write_item(empty.store, spec, month, filled_month(spec, month, 1), "c", None, first)
+    third = item_of(empty.store, spec, month, filled_month(spec, month, 1), "c", None, first)
     assert third.assets["data"] != first.assets["data"]
 
 

@@ -18,6 +18,7 @@ from eo_fill.product.read.store import Store
 from eo_fill.product.read.verification import verify_published
 from eo_fill.product.write.history import prune, rollback
 from tests.product.synthetic import MONTHS
+from tests.product.test_plain_readers import assert_same_layer, by_references
 
 
 class Plain(SimpleHTTPRequestHandler):
@@ -78,6 +79,11 @@ def test_reading_and_verifying_over_http(web, shared):
     assert verify_published(Store(url)).faults == []
 
 
+@pytest.mark.parametrize("web", [Ranged], indirect=True)
+def test_xarray_reads_the_references_over_http(web, shared):
+    assert_same_layer(by_references(f"http://{web}/product"), shared.root)
+
+
 def test_a_message_never_shows_a_password(web):
     with pytest.raises(EoFillError, match="Found no product") as raised:
         open_layer(f"http://me:hunter2@{web}/absent/catalog.json", "lai")
@@ -103,6 +109,7 @@ def test_a_product_lives_its_whole_life_on_s3(bucket, empty, shared):
     assert verify_published(store).faults == []
     layer = open_layer("s3://layers/filled/catalog.json", "lai").load()
     xr.testing.assert_identical(layer, open_layer(shared.root, "lai"))
+    assert_same_layer(by_references("s3://layers/filled"), shared.root)
 
     with pytest.raises(EoFillError, match="Cannot write s3://absent/"):
         Store("s3://absent/filled").write("catalog.json", b"{}")

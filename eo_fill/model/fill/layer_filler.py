@@ -15,7 +15,7 @@ from eo_fill.model.fill.first_guess import FirstGuess
 from eo_fill.model.fill.formula import BaseCalibration
 from eo_fill.model.fill.intervals import GapWidths, headroom_class
 from eo_fill.model.keys import months_around
-from eo_fill.model.manifest import Validation
+from eo_fill.model.manifest import ErrorModel, Validation
 from eo_fill.model.topology import CLIMATOLOGY, Node
 
 MASKS_KEPT = 80
@@ -28,6 +28,7 @@ class ValidationDescription:
     summary: Validation
     widths: GapWidths
     correction: Correction
+    error_model: ErrorModel | None = None
 
 
 @dataclass(frozen=True)

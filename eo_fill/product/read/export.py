@@ -14,9 +14,12 @@ from eo_fill.product.spec import cf
 
 
 def write_maps(dataset: xr.Dataset, path: Path) -> None:
-    """As Zarr if `path` ends in .zarr, else as NetCDF. One month is in memory at a time."""
+    """As Zarr if `path` ends in .zarr, else as NetCDF. One map is in memory at a time."""
     monthly = cf.with_coverage(dataset).assign(
-        {name: array.variable.chunk({"time": 1}) for name, array in dataset.items()}
+        {
+            name: array.variable.chunk(dict.fromkeys(array.dims[:-2], 1))
+            for name, array in dataset.items()
+        }
     )
     with output(path) as partial, dask.config.set(scheduler="synchronous"):
         if path.suffix.lower() == ".zarr":

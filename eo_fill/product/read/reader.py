@@ -2,14 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray
-from xarray.core import indexing
 
+from eo_fill.core.errors import EoFillError
+from eo_fill.core.months import ordinal
+from eo_fill.model.manifest import ErrorModel
+from eo_fill.model.members.drawing import Intervals, MemberDrawer, check_members
+from eo_fill.product.read.lazy_arrays import lazy_array
 from eo_fill.product.read.releases import read_index, read_release
 from eo_fill.product.read.store import Store
 from eo_fill.product.read.subsets import Period, select_box, select_items
@@ -27,6 +31,8 @@ def open_layer(
     version: str | None = None,
     release: str | None = None,
     observed_only: bool = False,
+    members: int = 0,
+    seed: int = 0,
     storage_options: Mapping[str, Any] | None = None,
 ) -> xr.Dataset:
     """Open a layer's whole record, or a part of it, without reading any map yet.
@@ -45,17 +51,21 @@ def open_layer(
         version: a version's name. By default the current one.
         release: a release's id, as in the `eo_fill_release` attribute. Its values never change.
         observed_only: NaN in place of every filled value.
+        members: adds `layer_members`, by (member, time, lat, lon): this many plausible complete
+            records. Compute a statistic of each, and their spread is its uncertainty from filling.
+        seed: chooses the members. Each has the same values in any selection, and for any `members`.
         storage_options: for fsspec, such as `{"anon": True}` for a public bucket.
 
     Raises:
-        EoFillError: if the catalog, layer, version, release or period is not there.
+        EoFillError: if the catalog, layer, version, release or period is not there, or if
+            members are asked of a release that has no error model.
 
     Example:
         >>> lai = eo_fill.open_layer("product", "lai", time="2017..2019")
         >>> lai.lai.where(lai.lai_flag == 0).mean("time")  # of observed values alone
     """
     published = find_layer(Store(catalog, storage_options), layer, version, release)
-    return published.dataset(time, bbox, observed_only)
+    return published.dataset(time, bbox, observed_only, members, seed)
 
 
 @dataclass(frozen=True)
@@ -71,17 +81,35 @@ class PublishedLayer:
         time: Period | None = None,
         bbox: Sequence[float] | None = None,
         observed_only: bool = False,
+        members: int = 0,
+        seed: int = 0,
     ) -> xr.Dataset:
         spec = self.index.spec
         items = select_items(self.index, time)
         tiled = {field: TiledField(self.store, spec.cells, items, field) for field in cf.FIELDS}
-        mask = tiled["flag"] if observed_only else None
-        fields = {
-            name: _as_if_opened(_LazyField(field, None if name == "flag" else mask))
-            for name, field in tiled.items()
-        }
+        shape = len(items), *spec.cells.shape
+
+        def read(field: str, *part: np.ndarray) -> np.ndarray:
+            block = tiled[field].read(*part)
+            if observed_only and field != "flag":
+                block[~flags.is_observed(tiled["flag"].read(*part))] = np.nan
+            return block
+
+        fields = {f: lazy_array(partial(read, f), shape, kind) for f, kind in cf.FIELDS.items()}
         months, qualities = [item.month for item in items], [item.quality for item in items]
         dataset = cf.layer_dataset(spec, months, fields, qualities)
+        check_members(members)
+        if members:
+            drawer, ordinals = self.drawer(seed), np.array([ordinal(month) for month in months])
+
+            def draw(which: np.ndarray, times: np.ndarray, *cells: np.ndarray) -> np.ndarray:
+                given = Intervals(*(read(field, times, *cells) for field in Intervals._fields))
+                return drawer.draw(which, ordinals[times], cells[0], cells[1], given)
+
+            drawn = xr.Variable(
+                ("member", *cf.DIMS), lazy_array(draw, (members, *shape), "float32")
+            )
+            dataset = cf.with_members(dataset, spec.name, drawn, seed)
         dataset.attrs |= {
             "eo_fill_release": self.release,
             "eo_fill_version": self.version,
@@ -92,6 +120,16 @@ class PublishedLayer:
         }
         return cf.with_coverage(dataset if bbox is None else select_box(dataset, bbox))
 
+    def drawer(self, seed: int, stand_in: ErrorModel | None = None) -> MemberDrawer:
+        spec = self.index.spec
+        if not (model := spec.model.error_model or stand_in):
+            raise EoFillError(
+                f"Release {self.release} has no error model for {spec.name}, so it has no members: "
+                "its model was trained by an earlier eo-fill. `eo-fill reprocess` publishes one."
+            )
+        observed = [ordinal(own.month) for own in self.index.items if own.quality.filled_share < 1]
+        return MemberDrawer(model, spec.cells, observed, spec.name, seed)
+
 
 def find_layer(
     store: Store, layer: str, version: str | None = None, release: str | None = None
@@ -100,33 +138,3 @@ def find_layer(
     edition = found.edition(None if version is None else str(version))
     index = read_index(store, edition, layer)
     return PublishedLayer(store, found.id, edition.version, edition is not found.current, index)
-
-
-def _as_if_opened(array: BackendArray) -> indexing.MemoryCachedArray:
-    """As in `xarray.open_dataset`: read on demand, kept once read, and copied if assigned to."""
-    lazy: Any = indexing.LazilyIndexedArray(array)
-    return indexing.MemoryCachedArray(indexing.CopyOnWriteArray(lazy))
-
-
-class _LazyField(BackendArray):
-    def __init__(self, field: TiledField, mask: TiledField | None) -> None:
-        """With the flags as `mask`, only observed cells have values."""
-        self.field = field
-        self.mask = mask
-        self.shape = (len(field.items), *field.cells.shape)
-        self.dtype = np.dtype(cf.FIELDS[field.field])
-
-    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
-        support = indexing.IndexingSupport.OUTER
-        return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> _LazyField:
-        return self  # it never changes, and xarray copies often
-
-    def _read(self, key: tuple[Any, ...]) -> np.ndarray:
-        picked = [np.arange(size)[part] for size, part in zip(self.shape, key, strict=True)]
-        times, rows, columns = (np.atleast_1d(indices) for indices in picked)
-        block = self.field.read(times, rows, columns)
-        if self.mask:
-            block[~flags.is_observed(self.mask.read(times, rows, columns))] = np.nan
-        return block.reshape([len(indices) for indices in picked if indices.ndim])

@@ -1,6 +1,7 @@
 """Reading a product's releases, and the one step that makes a release current."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from math import inf
 from typing import Any
 
@@ -90,7 +91,7 @@ def has_its_documents(store: Store, release: Release) -> bool:
         present = store.sizes(layout.items_folder(layer, release.current.version))
         if not present.keys() >= set(stac.linked(collection, files.collection, "item")):
             return False
-        paths += [layout.target(a["href"], files.collection) for a in collection["assets"].values()]
+        paths += stac.asset_paths(collection, files.collection).values()
     return all(map(store.exists, paths))
 
 
@@ -108,8 +109,13 @@ def make_current(store: Store, release: Release) -> None:
 def refresh(store: Store) -> None:
     """Bring the copies with stable names in line with catalog.json. Writes only what differs."""
     if release := current_release(store):
-        for path, content in stable_copies(store, release).items():
+        copies = stable_copies(store, release)
+        for path, content in copies.items():
             store.update(path, content)
+        # After a rollback to a release that has none, they would show another release's values.
+        for layer in release.current.layers:
+            if (path := layout.stable_references(layer)) not in copies and store.exists(path):
+                store.delete(path)
 
 
 def stable_copies(store: Store, release: Release) -> dict[str, bytes]:
@@ -118,6 +124,10 @@ def stable_copies(store: Store, release: Release) -> dict[str, bytes]:
     copies = {layout.LATEST_REPORT: store.read(report)} if store.exists(report) else {}
     for edition in release.editions:
         copies |= stable_collections(store, edition, release)
+    for layer, files in release.current.layers.items():
+        with suppress(MissingFileError, KeyError):
+            assets = stac.asset_paths(store.read_json(files.collection), files.collection)
+            copies[layout.stable_references(layer)] = store.read(assets["references"])
     return copies
 
 

@@ -1,149 +1,156 @@
-"""The monthly series of a point, or of a region's area mean, with a 90% interval.
+"""What people publish of a region: means by month, season or year, anomalies and trends.
 
-Errors in neighbouring cells are correlated. Treating them as independent would make the interval
-of a mean far too narrow, and averaging the cells' intervals makes it too wide. So each validation
-month's map of errors is scaled to this month's intervals and averaged over the very same cells,
-and the spread of those averages gives the interval. That keeps whatever correlation the region has.
+Each is computed for every member too, and the middle 90% of those is its interval.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import stats
 
 from eo_fill.core.errors import EoFillError
-from eo_fill.core.grid import cell_areas
-from eo_fill.model.fill.filled_month import Flag
+from eo_fill.product.read.area_means import MEMBERS, monthly_means
 from eo_fill.product.read.reader import PublishedLayer
-from eo_fill.product.read.subsets import Period, select_items, select_point
-from eo_fill.product.read.validation_maps import ValidationMaps, read_validation_maps
-from eo_fill.product.spec import cf, flags, geometry
+from eo_fill.product.read.regions import Region
+from eo_fill.product.read.subsets import Period, select_items
+from eo_fill.product.spec import wording
 
-_FEWEST_VALIDATION_MONTHS = 6
-_LEAST_VALIDATED_SHARE = 0.5
+Step = Literal["month", "season", "year"]
+SEASONS = ("DJF", "MAM", "JJA", "SON")
+MONTHS_IN: dict[Step, int] = {"month": 1, "season": 3, "year": 12}
 
 
-def point_series(
-    layer: PublishedLayer,
-    lon: float,
-    lat: float,
-    time: Period | None = None,
-    observed_only: bool = False,
-) -> pd.DataFrame:
-    cell = select_point(layer.dataset(time, None, observed_only), lon, lat).squeeze(["lat", "lon"])
-    name = layer.index.spec.name
-    values, flag, lower, upper = (cell[cf.variable_name(name, f)].values for f in cf.FIELDS)
-    if (flag == Flag.OUTSIDE_DOMAIN).all():
-        raise EoFillError(
-            f"{name} has no values at longitude {lon:g}, latitude {lat:g}: it was never observed "
-            "there. Choose another point."
-        )
-    columns = {
-        "value": values,
-        "lower": lower,
-        "upper": upper,
-        "filled_share": np.where(np.isnan(values), np.nan, flags.is_filled(flag)),
-        "flag": [flags.MEANINGS[number] for number in flag],
-        "lon": cell.lon.item(),
-        "lat": cell.lat.item(),
-    }
-    return _table(layer, cell, pd.DataFrame(columns))
+@dataclass(frozen=True)
+class Statistic:
+    by: Step = "month"
+    anomaly: bool = False
+    baseline: Period | None = None
+    """The months that an anomaly is counted from. By default, the whole record."""
+    trend: bool = False
 
 
 def region_series(
     layer: PublishedLayer,
-    bbox: Sequence[float] | None = None,
+    region: Region,
     time: Period | None = None,
     observed_only: bool = False,
+    statistic: Statistic = Statistic(),
 ) -> pd.DataFrame:
-    """Area means over the cells that have a value. One month is in memory at a time."""
-    index = layer.index
-    region = layer.dataset(time, bbox, observed_only)
-    areas = cell_areas(region.lat_bnds.values, region.lon_bnds.values)
-    errors = _RegionErrors(read_validation_maps(layer.store, index.validation), layer, region)
-    rows = []
-    for at, item in enumerate(select_items(index, time)):
-        maps = {f: region[cf.variable_name(index.spec.name, f)][at].values for f in cf.FIELDS}
-        is_validated = item.quality.model == index.spec.model_id
-        rows.append(_month_mean(maps, areas, errors if is_validated else None))
-    if not any(row["cells"] for row in rows):
-        raise EoFillError(f"{index.spec.name} has no values in this selection. Choose another.")
-    order = ["value", "lower", "upper", "filled_share", "flag", "cells"]
-    return _table(layer, region, pd.DataFrame(rows, columns=order))
+    """A row for each step. Provenance is in every row, so that it survives sorting and pasting."""
+    index, spec = layer.index, layer.index.spec
+    items = select_items(index, time)
+    baseline = select_items(index, statistic.baseline) if statistic.anomaly else []
+    needed = {item.month: item for item in (*items, *baseline)}
+    count = MEMBERS if needs_members(region, statistic) else 0
+    means = monthly_means(layer, region, list(needed.values()), observed_only, count)
+    # The first column is the fill itself.
+    records = pd.DataFrame(np.column_stack([means.table.value, means.members]), list(needed))
+    table = means.table.loc[[item.month for item in items]]
+    _check_has_values(table, spec.name, region)
+    if baseline:
+        records = _anomalies(records, [item.month for item in baseline], list(table.index))
+    records = records.loc[table.index]
+    if statistic.by != "month":
+        table, records = _by_step(table, records, statistic.by)
+    if count:
+        table = table.assign(**dict(zip(table.columns[:3], _with_interval(records), strict=True)))
+    if region.is_point:
+        table = table.drop(columns="cells")
+        table = table.assign(
+            lon=spec.cells.lon[region.columns[0]], lat=spec.cells.lat[region.rows[0]]
+        )
+    if statistic.trend:
+        ends = _with_interval(_trends(records))[:, 0]
+        table = table.assign(trend=ends[0], trend_lower=ends[1], trend_upper=ends[2])
+    notes = {"baseline": f"{baseline[0].month}..{baseline[-1].month}"} if baseline else {}
+    notes |= {"layer": spec.name, "units": spec.units or ""}
+    notes |= {"version": layer.version, "release": layer.release}
+    notes["predictors"] = " ".join(sorted({n for item in items for n in item.quality.predictors}))
+    notes |= {"citation": citation} if (citation := wording.citation(spec)) else {}
+    return table.assign(**notes).rename_axis(statistic.by).reset_index()
 
 
-class _RegionErrors:
-    """The validation errors of a region's cells, in units of each cell's interval half-width."""
-
-    def __init__(self, evidence: ValidationMaps, layer: PublishedLayer, region: xr.Dataset) -> None:
-        cells = layer.index.spec.cells
-        rows = np.flatnonzero(np.isin(cells.lat, region.lat.values))
-        apart = geometry.wrapped(region.lon.values[:, np.newaxis] - cells.lon)
-        columns = np.abs(apart).argmin(axis=1)
-        # Cells that share a sample are taken to err together, which can only widen the interval.
-        months, _, across = evidence.errors.shape
-        self._samples = np.add.outer(rows // evidence.stride * across, columns // evidence.stride)
-        self._errors = evidence.errors.reshape(months, -1)
-
-    def shrinkage(self, weights: np.ndarray) -> float:
-        """The half-width of a weighted mean's interval, over the mean of its cells' half-widths."""
-        weights = weights / weights.sum()
-        by_sample = np.bincount(self._samples.ravel(), weights.ravel(), self._errors.shape[1])
-        known = np.isfinite(self._errors)
-        shares = known @ by_sample
-        usable = shares >= _LEAST_VALIDATED_SHARE
-        if usable.sum() < _FEWEST_VALIDATION_MONTHS:
-            return 1.0
-        means = (np.where(known, self._errors, 0) @ by_sample)[usable] / shares[usable]
-        # No mean is removed: a bias is part of the error.
-        power = np.mean(means**2)
-        persistence = np.clip(np.mean(means[1:] * means[:-1]) / power, 0, 1) if power else 0
-        independent_months = max(len(means) * (1 - persistence) / (1 + persistence), 2)
-        measured = stats.norm.ppf(0.95) * np.sqrt(power)
-        cautious = stats.t.ppf(0.95, independent_months) * np.sqrt(power)
-        if_independent = np.sqrt(np.sum(weights**2))
-        # Caution stops at 1, where all cells err together. Only measured errors go beyond that,
-        # as those of a heavy-tailed layer do.
-        return float(max(measured, min(cautious, 1), if_independent))
+def needs_members(region: Region, statistic: Statistic) -> bool:
+    """One cell's months have their published intervals."""
+    return not region.is_point or statistic != Statistic()
 
 
-def _month_mean(
-    maps: dict[str, np.ndarray], areas: np.ndarray, errors: _RegionErrors | None
-) -> dict[str, Any]:
-    valued = np.isfinite(maps["values"])
-    if not valued.any():
-        return {"cells": 0}
-    flag = maps["flag"]
-    weights = np.where(valued, areas, 0) / areas[valued].sum()
-    values, lower, upper = (
-        np.where(valued, maps[field], 0).astype(np.float64)
-        for field in ("values", "lower", "upper")
-    )
-    widths = weights * (upper - lower)
-    shrinkage = errors.shrinkage(widths) if errors and widths.any() else 1.0
-    # Validation says nothing of gaps this long, where a drift may be common to every cell.
-    scaled = weights * np.where(flags.is_extrapolated(flag), max(shrinkage, 1), shrinkage)
-    mean = np.sum(weights * values)
-    return {
-        "value": mean,
-        "lower": max(mean - np.sum(scaled * (values - lower)), min(lower[valued].min(), mean)),
-        "upper": min(mean + np.sum(scaled * (upper - values)), max(upper[valued].max(), mean)),
-        "filled_share": areas[valued & flags.is_filled(flag)].sum() / areas[valued].sum(),
-        "flag": " ".join(flags.MEANINGS[number] for number in np.unique(flag[valued])),
-        "cells": int(valued.sum()),
-    }
+def usual_map(baseline: xr.DataArray, month: xr.Dataset) -> np.ndarray:
+    """The mean of the baseline's maps for the calendar month of a Dataset of one month."""
+    same = baseline.time.dt.month.values == month.time.dt.month.item()
+    if not same.any():
+        raise EoFillError("The baseline lacks this calendar month. Give --baseline whole years.")
+    return baseline[same].mean("time").values
 
 
-def _table(layer: PublishedLayer, dataset: xr.Dataset, columns: pd.DataFrame) -> pd.DataFrame:
-    """Provenance is in every row, so that it survives a spreadsheet's sorting and pasting."""
-    columns.insert(0, "month", dataset.time.values.astype("datetime64[M]").astype(str))
-    return columns.assign(
-        layer=layer.index.spec.name,
-        units=layer.index.spec.units,
-        version=layer.version,
-        release=layer.release,
-        predictors=dataset.attrs["eo_fill_predictors"],
-    )
+def years_of(labels: pd.Index | pd.Series) -> np.ndarray:
+    """The time of each row, in years, at the start of its middle month."""
+
+    def month(part: str) -> float:
+        return 3 * SEASONS.index(part) if part in SEASONS else int(part) - 1 if part else 5.5
+
+    return np.array([int(label[:4]) + month(label[5:]) / 12 for label in labels])
+
+
+def _check_has_values(table: pd.DataFrame, layer: str, region: Region) -> None:
+    if region.is_point and (table.flag == "outside_domain").all():
+        raise EoFillError(
+            f"{layer} has no values {region.name}: it was never observed there. "
+            "Choose another point."
+        )
+    if not region.is_point and not table.cells.any():
+        raise EoFillError(f"{layer} has no values in this selection. Choose another.")
+
+
+def _anomalies(records: pd.DataFrame, baseline: list[str], months: list[str]) -> pd.DataFrame:
+    """Each member is counted from its own normals, since those are uncertain too."""
+    normals = records.loc[baseline].groupby(lambda month: month[5:]).mean()
+    if lacking := {month[5:] for month in months}.difference(normals.index):
+        raise EoFillError(
+            f"The baseline {baseline[0]}..{baseline[-1]} has no month {min(lacking)}. "
+            "Give --baseline whole years."
+        )
+    return records.loc[months] - normals.loc[[month[5:] for month in months]].to_numpy()
+
+
+def _by_step(
+    table: pd.DataFrame, records: pd.DataFrame, by: Step
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Means weighted by days. One that lacks a month would be biased, and is left out."""
+    months = pd.PeriodIndex(table.index, freq="M")
+    # December opens the next year's first season.
+    seasons = [f"{month.year:04}-{SEASONS[month.quarter - 1]}" for month in months + 1]
+    labels = pd.Series(seasons if by == "season" else table.index.str[:4], table.index)
+    labels = labels[table.value.groupby(labels).transform("count") == MONTHS_IN[by]]
+    if labels.empty:
+        raise EoFillError(f"No {by} has a value in each of its months. Choose other months.")
+    days = pd.Series(months.days_in_month, table.index)[labels.index]
+
+    def mean(columns: pd.DataFrame) -> pd.DataFrame:
+        shares = days / days.groupby(labels).transform("sum")
+        weighted = columns.loc[labels.index].mul(shares, axis=0)
+        return weighted.groupby(labels, sort=False).sum(skipna=False)
+
+    steps = table.groupby(labels, sort=False)
+    flag = steps.flag.agg(lambda own: " ".join(dict.fromkeys(" ".join(own).split())))
+    means = mean(table.drop(columns=["flag", "cells"]))
+    return means.assign(flag=flag, cells=steps.cells.max()), mean(records)
+
+
+def _trends(records: pd.DataFrame) -> pd.DataFrame:
+    """Least-squares slopes a year, with a level of its own for each time of year."""
+    known = records.dropna()
+    years = pd.Series(years_of(known.index), known.index)
+    elapsed = years - years.groupby(lambda label: label[5:]).transform("mean")
+    if elapsed @ elapsed < 1e-6:
+        raise EoFillError("A trend needs the same time of year in two years. Choose more months.")
+    return (elapsed @ known / (elapsed @ elapsed)).to_frame().T
+
+
+def _with_interval(records: pd.DataFrame) -> np.ndarray:
+    """The fill's value, and the two ends, for each row."""
+    value, members = records.to_numpy()[:, 0], records.to_numpy()[:, 1:]
+    lower, upper = np.quantile(members, [0.05, 0.95], axis=1, method="weibull")
+    return np.array([value, np.minimum(lower, value), np.maximum(upper, value)])

@@ -1,7 +1,6 @@
 """What validation found cell by cell, published once for each model and layer."""
 
 import io
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,18 +12,6 @@ from eo_fill.product.spec import layout
 from eo_fill.product.spec.records import Asset
 
 _HALF_MAX = float(np.finfo(np.float16).max)
-
-
-@dataclass(frozen=True)
-class ValidationMaps:
-    skill: np.ndarray
-    """(lat, lon): the fill's mean squared error over the climatology's."""
-    errors: np.ndarray
-    """(month, lat, lon): errors over the interval's half-width, in every `stride`th cell."""
-
-    @property
-    def stride(self) -> int:
-        return -(-self.skill.shape[1] // self.errors.shape[2])
 
 
 def publish_validation_maps(store: Store, model_folder: Path, layer: str) -> Asset:
@@ -41,8 +28,7 @@ def publish_validation_maps(store: Store, model_folder: Path, layer: str) -> Ass
     return Asset.of(path, content)
 
 
-def read_validation_maps(store: Store, file: Asset) -> ValidationMaps:
+def read_skill(store: Store, file: Asset) -> np.ndarray:
+    """(lat, lon): the fill's mean squared error over the climatology's."""
     with np.load(io.BytesIO(store.read(file.path))) as arrays:
-        return ValidationMaps(
-            arrays["skill"].astype(np.float32), arrays["errors"].astype(np.float32)
-        )
+        return arrays["skill"].astype(np.float32)

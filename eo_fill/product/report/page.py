@@ -5,6 +5,7 @@ A template starts with `{% extends "page.html" %}`, is given a `title`, and fill
 """
 
 import base64
+import hashlib
 import io
 import math
 from pathlib import Path
@@ -17,7 +18,10 @@ from matplotlib.figure import Figure
 _SHELL = Path(__file__).with_name("templates")
 
 
-def render(template: Path, **context: object) -> str:
+def render(template: Path, script: Path | None = None, **context: object) -> str:
+    """The browser is told to run `script` and no other."""
+    code = script.read_text() if script else ""
+    digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
     environment = Environment(
         loader=FileSystemLoader([template.parent, _SHELL]),
         autoescape=True,
@@ -26,7 +30,9 @@ def render(template: Path, **context: object) -> str:
         lstrip_blocks=True,
     )
     environment.filters["number"] = number
-    return environment.get_template(template.name).render(context)
+    return environment.get_template(template.name).render(
+        context, script=Markup(code), script_digest=digest
+    )
 
 
 def number(value: float | None) -> str:

@@ -1,30 +1,27 @@
-"""The quality report. It reads the indexes and one month's maps, however long the record is."""
+"""The quality report. It reads the indexes and no map, however long the record is."""
 
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
-from matplotlib import colormaps
-from matplotlib.colors import to_hex
 
 from eo_fill.core.months import span
 from eo_fill.model.manifest import Validation
 from eo_fill.product.read.releases import read_index
 from eo_fill.product.read.store import Store
-from eo_fill.product.read.tiles import TiledField
-from eo_fill.product.read.validation_maps import read_validation_maps
-from eo_fill.product.report import page, pictures
+from eo_fill.product.read.validation_maps import read_skill
+from eo_fill.product.report import explorer, page, pictures, previews
 from eo_fill.product.report.diagram import draw_graph
 from eo_fill.product.report.plots import FILLED_COLOUR, FLAG_COLOURS, draw_series
-from eo_fill.product.spec import geometry, wording
+from eo_fill.product.report.verdicts import verdict_on
+from eo_fill.product.spec import wording
 from eo_fill.product.spec.records import Index, Item, Release
 
 _TEMPLATE = Path(__file__).with_name("templates") / "quality.html"
-_MAP_WIDTH = 540
+_SKILL_COLOURS = "coolwarm"
 _BASELINE_COLOURS = ["#707070", "#27496d", "#2a9d8f", "#b5179e", "#6fa8dc"]
 _CONSISTENCY = {
     "temporal_variance": "Temporal variance of the prediction",
@@ -35,22 +32,22 @@ _CONSISTENCY = {
 }
 
 
-@dataclass(frozen=True)
-class _Map:
-    caption: str
-    image: Markup
-    limits: tuple[float, float]
-    ramp: list[str]
-
-
 def quality_report(store: Store, release: Release) -> str:
     edition = release.current
-    layers = [_section(store, read_index(store, edition, layer)) for layer in edition.layers]
+    indexes = [read_index(store, edition, layer) for layer in edition.layers]
+    grids = list(dict.fromkeys(index.spec.cells for index in indexes))
+    layers = [_section(store, own) | {"frame": grids.index(own.spec.cells)} for own in indexes]
     return page.render(
         _TEMPLATE,
+        script=_TEMPLATE.with_name("explorer.js"),
         title=f"{release.title}: quality report",
         release=release,
         layers=layers,
+        frames=[explorer.frame_of(grid) for grid in grids],
+        panels=previews.PANELS,
+        panel_colours=explorer.panel_colours(),
+        skill_colours=explorer.ramp(_SKILL_COLOURS),
+        how_to_cite=next((wording.citation(index.spec) for index in indexes), ""),
         colours=FLAG_COLOURS,
         kinds=wording.GAP_KINDS,
         software=wording.SOFTWARE_VERSION,
@@ -67,13 +64,11 @@ def _section(store: Store, index: Index) -> dict[str, Any]:
         "units": wording.unit_label(spec.units),
         "warning": wording.circularity_warning(spec.name, spec.model.predictors),
         "timeline": [(month, by_month.get(month)) for month in span([*by_month, *index.pending])],
-        "observed": sum(item.quality.filled_share == 0 for item in items),
-        "partly_filled": sum(item.quality.filled_share < 1 for item in filled),
-        "wholly_filled": sum(item.quality.filled_share == 1 for item in filled),
-        "pending": index.pending,
         "links": Counter(item.quality.link for item in filled),
         "other_models": sorted({item.quality.model for item in items} - {spec.model_id}),
-        "maps": _maps(store, index),
+        "verdict": verdict_on(index),
+        "explorer": explorer.months_of(index),
+        "skill": _skill_map(store, index),
         "series": _series(index),
         "errors": _errors_by_age(spec.model.validation, wording.unit_label(spec.units)),
         "consistency": _consistency(filled),
@@ -81,31 +76,10 @@ def _section(store: Store, index: Index) -> dict[str, Any]:
     }
 
 
-def _maps(store: Store, index: Index) -> list[_Map]:
-    cells = index.spec.cells
-    picture = geometry.picture_of(cells)
-
-    def drawn(caption: str, field: np.ndarray, colours: str, *limits: float) -> _Map:
-        low, high = limits or pictures.colour_range(field)
-        png = pictures.map_png(picture.arrange(field), (low, high), _MAP_WIDTH, colours)
-        ramp = [to_hex(colour) for colour in colormaps[colours](np.linspace(0, 1, 9))]
-        return _Map(caption, page.embed_png(png, caption), (low, high), ramp)
-
-    skill = read_validation_maps(store, index.validation).skill
-    caption = "Validation error over the climatology's. Blue is better."
-    maps = [drawn(caption, skill, "coolwarm", 0, 2)]
-    if index.items:
-        shown = max(index.items, key=lambda item: (round(item.quality.filled_share, 1), item.month))
-        values, lower, upper = (
-            TiledField(store, cells, [shown], field).whole_map(0)
-            for field in ("values", "lower", "upper")
-        )
-        share = f"{shown.quality.filled_share:.0%} filled"
-        maps[:0] = [
-            drawn(f"Values in {shown.month}, {share}.", values, "viridis"),
-            drawn(f"Width of the 90% interval in {shown.month}.", upper - lower, "magma_r"),
-        ]
-    return maps
+def _skill_map(store: Store, index: Index) -> Markup:
+    skill = read_skill(store, index.validation)[np.ix_(*previews.pixels(index.spec.cells))]
+    png = pictures.map_png(skill, (0, 2), max(skill.shape), _SKILL_COLOURS)
+    return page.embed_png(png, "Map of the validation error over the climatology's")
 
 
 def _series(index: Index) -> Markup | None:

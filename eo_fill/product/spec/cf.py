@@ -31,6 +31,7 @@ _WGS84 = {
     ),
 }
 _TEMPERATURE_UNITS = {"k", "kelvin", "degk", "degc", "celsius", "degreec", "degreecelsius", "degf"}
+_QUANTITY_ATTRS = ("units", "units_metadata", "standard_name", "grid_mapping", "cell_methods")
 _TIME_ENCODING = {"units": "days since 2000-01-01", "calendar": "standard", "dtype": "float64"}
 
 
@@ -63,6 +64,20 @@ def layer_dataset(
         },
         attrs=_global_attrs(spec, qualities),
     )
+
+
+def with_members(dataset: xr.Dataset, layer: str, drawn: xr.Variable, seed: int) -> xr.Dataset:
+    """`drawn` has the layer's dimensions, after `member`."""
+    own = dataset[layer].attrs
+    drawn.attrs = {key: own[key] for key in _QUANTITY_ATTRS if key in own} | {
+        "long_name": f"{own.get('long_name', layer)}, ensemble members",
+        "comment": wording.MEMBERS,
+        "coverage_content_type": "modelResult",
+        "eo_fill_seed": seed,
+    }
+    numbers = np.arange(drawn.sizes["member"], dtype=np.int32)
+    naming = {"standard_name": "realization", "long_name": "ensemble member", "units": "1"}
+    return dataset.assign({f"{layer}_members": drawn, "member": ("member", numbers, naming)})
 
 
 def with_coverage(dataset: xr.Dataset) -> xr.Dataset:
@@ -98,7 +113,7 @@ def for_storage(dataset: xr.Dataset) -> xr.Dataset:
     """Encode `dataset` so that xarray writes what CF asks for, which by default it does not."""
     stored = dataset.reset_coords(["time_bnds", "lat_bnds", "lon_bnds", "crs"]).drop_encoding()
     for name, variable in stored.variables.items():
-        if variable.dims != DIMS:
+        if variable.dims[-3:] != DIMS:
             variable.encoding["_FillValue"] = None
         if name in ("time", "time_bnds"):
             variable.encoding |= _TIME_ENCODING
@@ -108,8 +123,8 @@ def for_storage(dataset: xr.Dataset) -> xr.Dataset:
 def write_netcdf(dataset: xr.Dataset, path: Path) -> None:
     stored = for_storage(dataset)
     for variable in stored.variables.values():
-        if variable.dims == DIMS:
-            tile = (1, *(min(size, TILE) for size in variable.shape[1:]))
+        if variable.dims[-3:] == DIMS:
+            tile = (*[1] * (variable.ndim - 2), *(min(size, TILE) for size in variable.shape[-2:]))
             variable.encoding |= {"zlib": True, "complevel": 1, "shuffle": True, "chunksizes": tile}
     with NETCDF_LOCK:
         try:
@@ -160,7 +175,7 @@ def variable_attrs(
 
 def _global_attrs(spec: LayerSpec, qualities: Sequence[Quality]) -> dict[str, Any]:
     predictors = sorted({name for quality in qualities for name in quality.predictors})
-    credit = {"acknowledgement": spec.credit} if spec.credit else {}
+    credit = {"acknowledgement": spec.credit, "citation": spec.citation, "doi": spec.doi}
     return {
         "Conventions": "CF-1.11, ACDD-1.3",
         "title": wording.title(spec),
@@ -170,7 +185,7 @@ def _global_attrs(spec: LayerSpec, qualities: Sequence[Quality]) -> dict[str, An
         "history": f"Filled by eo-fill {wording.SOFTWARE_VERSION}",
         "references": wording.METHOD_CITATION,
         "license": spec.license,
-        **credit,
+        **{name: text for name, text in credit.items() if text},
         "processing_level": "L4",
         "eo_fill_layer": spec.name,
         "eo_fill_predictors": " ".join(predictors),

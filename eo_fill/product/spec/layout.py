@@ -11,7 +11,7 @@ LATEST_REPORT = "report.html"
 FOLDERS = ("data", "stac", "reports")
 SNAPSHOT = re.compile(r"catalog-([0-9a-f]{16})\.json")
 
-_WRITTEN_BY_US = re.compile(r".*[-_][0-9a-f]{16}\.\w+|collection\.json|\.partial-.*")
+_WRITTEN_BY_US = re.compile(r".*[-_][0-9a-f]{16}\.\w+|(collection|references)\.json|\.partial-.*")
 
 
 def snapshot(release_id: str) -> str:
@@ -27,8 +27,13 @@ def stable_collection(layer: str, version: str) -> str:
     return f"stac/{layer}/{version}/collection.json"
 
 
+def stable_references(layer: str) -> str:
+    """A copy of the current version's."""
+    return f"stac/{layer}/references.json"
+
+
 def collection_file(layer: str, version: str, stem: str, content: bytes) -> str:
-    """An immutable collection or index."""
+    """An immutable collection, index or set of references."""
     return f"stac/{layer}/{version}/{stem}-{_digest(content)}.json"
 
 
@@ -38,6 +43,11 @@ def items_folder(layer: str, version: str) -> str:
 
 def item(layer: str, version: str, month: Month, content: bytes) -> str:
     return f"{items_folder(layer, version)}/{layer}_{month}_{_digest(content)}.json"
+
+
+def item_table(layer: str, version: str, content: bytes) -> str:
+    """Beside the items, so that their relative links hold in it too."""
+    return f"{items_folder(layer, version)}/{layer}_{_digest(content)}.parquet"
 
 
 def asset(layer: str, label: str, suffix: str, content: bytes) -> str:

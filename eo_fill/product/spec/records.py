@@ -5,7 +5,7 @@ import posixpath
 import re
 from typing import TYPE_CHECKING, Annotated
 
-from pydantic import BaseModel, StringConstraints
+from pydantic import BaseModel, Field, StringConstraints
 
 from eo_fill.config.tables import ProductConfig
 from eo_fill.core.errors import EoFillError
@@ -22,6 +22,8 @@ FORMAT_VERSION = 1
 _VERSION_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 
 VersionName = Annotated[str, StringConstraints(pattern=f"^{_VERSION_PATTERN}$")]
+_Omitted = Annotated[str | None, Field(exclude_if=lambda text: text is None)]
+"""Not stored when there is none, so that it bears on no item's key."""
 
 
 class LayerSpec(BaseModel):
@@ -33,6 +35,8 @@ class LayerSpec(BaseModel):
     standard_name: str | None
     credit: str | None
     license: str
+    citation: _Omitted = None
+    doi: _Omitted = None
     cells: Grid
     model_id: str
     model: LayerModel
@@ -86,6 +90,8 @@ class Item(BaseModel):
     """Of "values", "lower" and "upper"; empty if no cell has a value."""
     assets: dict[str, Asset]
     tiles: dict[str, Tiles]
+    preview_ranges: dict[str, tuple[float, float]] = {}
+    """For each panel of the preview, what its darkest and lightest greys stand for."""
 
 
 class Index(BaseModel):
@@ -150,10 +156,24 @@ def describe_layer(
         standard_name=info.standard_name,
         credit=info.credit,
         license=config.license,
+        citation=config.citation,
+        doi=config.doi,
         cells=grid,
         model_id=manifest.id,
-        model=manifest.layers[name],
+        model=_within_range(manifest.layers[name], info),
     )
+
+
+def _within_range(model: LayerModel, info: LayerInfo) -> LayerModel:
+    """Files may have declared a narrower range since the model was trained."""
+    if errors := model.error_model:
+        lows, highs = (
+            [end for end in ends if end is not None]
+            for ends in zip(errors.bounds, (info.valid_min, info.valid_max), strict=True)
+        )
+        bounds = max(lows, default=None), min(highs, default=None)
+        errors = errors.model_copy(update={"bounds": bounds})
+    return model.model_copy(update={"error_model": errors})
 
 
 def item_key(spec: LayerSpec, fill_key: str, origin: Origin | None) -> str:

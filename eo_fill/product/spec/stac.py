@@ -47,6 +47,25 @@ _ASSETS: dict[str, Document] = {
         "nodata": 255,
     },
     "thumbnail": {"type": "image/png", "title": "Thumbnail", "roles": ["thumbnail"]},
+    "preview": {"type": "image/png", "title": "The report's maps, in grey", "roles": ["metadata"]},
+}
+_COLLECTION_ASSETS: dict[str, Document] = {
+    "index": {"type": JSON, "title": "All months", "roles": ["metadata"]},
+    "validation": {
+        "type": "application/zip",
+        "title": "Skill and errors by cell",
+        "roles": ["metadata"],
+    },
+    "references": {
+        "type": JSON,
+        "title": "All months as Zarr references; set the template root to the product's address",
+        "roles": ["references", "data"],
+    },
+    "items": {
+        "type": "application/vnd.apache.parquet",
+        "title": "All items, as stac-geoparquet",
+        "roles": ["collection-mirror"],
+    },
 }
 
 
@@ -66,6 +85,10 @@ def linked(document: Document, path: str, relation: str) -> list[str]:
     """The paths that the document at `path` links to with this relation."""
     links = document["links"]
     return [layout.target(link["href"], path) for link in links if link["rel"] == relation]
+
+
+def asset_paths(document: Document, path: str) -> dict[str, str]:
+    return {name: layout.target(own["href"], path) for name, own in document["assets"].items()}
 
 
 def period(first: Month, last: Month) -> list[str]:
@@ -124,7 +147,11 @@ def item_documents(index: Index, version: str) -> list[Document]:
 
 
 def collection_document(
-    index: Index, index_file: Asset, item_paths: list[str], version: str, config: ProductConfig
+    index: Index,
+    assets: dict[str, Asset],
+    item_paths: list[str],
+    version: str,
+    config: ProductConfig,
 ) -> Document:
     spec = index.spec
     folder = posixpath.dirname(layout.stable_collection(spec.name, version))
@@ -132,7 +159,6 @@ def collection_document(
     extent = period(months[0], months[-1])
     warning = wording.circularity_warning(spec.name, spec.model.predictors)
     citation = {"sci:citation": config.citation, "sci:doi": config.doi}
-    metadata = {"roles": ["metadata"]}
     return {
         "type": "Collection",
         "stac_version": STAC_VERSION,
@@ -158,12 +184,7 @@ def collection_document(
         "summaries": _summaries(index.items),
         "item_assets": {name: _ASSETS[name] for item in index.items[:1] for name in item.assets},
         "assets": {
-            "index": _asset(index_file, folder, {"type": JSON, "title": "All months", **metadata}),
-            "validation": _asset(
-                index.validation,
-                folder,
-                {"type": "application/zip", "title": "Skill and errors by cell", **metadata},
-            ),
+            name: _asset(own, folder, _COLLECTION_ASSETS[name]) for name, own in assets.items()
         },
         "links": [
             _link("root", layout.CATALOG, folder),

@@ -10,6 +10,10 @@ METHOD_CITATION = (
     'Pirvu et al. (2023), "Multi-Task Hypergraphs for Semi-supervised Learning using Earth '
     'Observations", IEEE/CVF International Conference on Computer Vision Workshops.'
 )
+MEMBERS = (
+    "Plausible complete records: the observations, and fills with errors like those found in "
+    "validation. Members of different layers are independent, though their real errors may not be."
+)
 GAP_KINDS = {
     "holes": "Holes in a month's map",
     "gaps": "Whole months, between observed ones",
@@ -60,6 +64,12 @@ def circularity_warning(layer: str, predictors: list[str]) -> str:
         "against those layers is circular: the relationship was put there by the model. "
         f"For such work use only cells where {layer}_flag is 0."
     )
+
+
+def citation(spec: LayerSpec) -> str:
+    """How to cite the product; empty if its publisher has not said."""
+    is_repeated = spec.doi is None or spec.doi in (spec.citation or "")
+    return f"{spec.citation or ''} {'' if is_repeated else f'https://doi.org/{spec.doi}'}".strip()
 
 
 def unit_label(units: str | None) -> str:

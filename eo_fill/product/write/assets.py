@@ -3,6 +3,7 @@
 import hashlib
 import io
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -19,7 +20,8 @@ from eo_fill.core.files import digest_of
 from eo_fill.core.months import Month
 from eo_fill.model.fill.filled_month import FilledMonth, Flag
 from eo_fill.product.read.store import Store
-from eo_fill.product.report import pictures
+from eo_fill.product.read.tiles import TiledField
+from eo_fill.product.report import pictures, previews
 from eo_fill.product.spec import cf, flags, geometry, layout
 from eo_fill.product.spec.records import Asset, Item, LayerSpec, Quality, Tiles, source_name
 
@@ -33,9 +35,13 @@ def write_item(
     filled: FilledMonth,
     key: str,
     origin: Origin | None,
+    usual: np.ndarray,
     previous: Item | None = None,
 ) -> Item:
-    """Write the month's assets, unless `previous` already has this very content."""
+    """Write the month's assets, unless `previous` already has this very content.
+
+    `usual` is the climatology of this calendar month.
+    """
     fields = {name: np.ascontiguousarray(getattr(filled, name), t) for name, t in cf.FIELDS.items()}
     if origin and origin.adjusted:
         fields["flag"] = np.where(fields["flag"] == Flag.OBSERVED, flags.ADJUSTED, fields["flag"])
@@ -47,18 +53,14 @@ def write_item(
         [hashlib.sha256(field.data).hexdigest() for field in fields.values()],
     )
     if previous is not None and previous.content == content:
-        return previous.model_copy(update={"key": key})
+        return with_preview(store, spec, previous.model_copy(update={"key": key}), usual)
 
     stacked = {name: field[np.newaxis] for name, field in fields.items()}
     dataset = cf.with_coverage(cf.layer_dataset(spec, [month], stacked, [quality]))
     dataset.attrs |= cf.quality_attrs(quality)
     netcdf, tiles = _netcdf(dataset, spec.name)
 
-    def stored(label: str, suffix: str, encoded: bytes) -> Asset:
-        path = layout.asset(spec.name, label, suffix, encoded)
-        store.write(path, encoded)
-        return Asset.of(path, encoded)
-
+    stored = partial(_stored, store, spec.name)
     assets = {"data": stored(month, ".nc", netcdf)}
     picture = geometry.picture_of(spec.cells)
     if picture.transform is not None:
@@ -68,6 +70,8 @@ def write_item(
     values = picture.arrange(fields["values"])
     thumbnail = pictures.map_png(values, pictures.colour_range(values), _THUMBNAIL_WIDTH)
     assets["thumbnail"] = stored(month, ".png", thumbnail)
+    preview, ranges = previews.preview(spec.cells, fields, usual)
+    assets["preview"] = stored(f"{month}_preview", ".png", preview)
     return Item(
         month=month,
         key=key,
@@ -76,7 +80,24 @@ def write_item(
         area_means=_area_means(spec, fields),
         assets=assets,
         tiles=tiles,
+        preview_ranges=ranges,
     )
+
+
+def with_preview(store: Store, spec: LayerSpec, item: Item, usual: np.ndarray) -> Item:
+    """An item of an earlier release may have none. Its other assets stay as they are."""
+    if "preview" in item.assets:
+        return item
+    fields = {name: TiledField(store, spec.cells, [item], name).whole_map(0) for name in cf.FIELDS}
+    preview, ranges = previews.preview(spec.cells, fields, usual)
+    added = {"preview": _stored(store, spec.name, f"{item.month}_preview", ".png", preview)}
+    return item.model_copy(update={"assets": item.assets | added, "preview_ranges": ranges})
+
+
+def _stored(store: Store, layer: str, label: str, suffix: str, encoded: bytes) -> Asset:
+    path = layout.asset(layer, label, suffix, encoded)
+    store.write(path, encoded)
+    return Asset.of(path, encoded)
 
 
 def _quality(
@@ -155,12 +176,12 @@ def _cog(dataset: xr.Dataset, name: str, picture: geometry.Picture) -> bytes:
         "predictor": "yes",
         "resampling": "nearest" if is_flag else "average",
     }
-    notices = ("title", "license", "eo_fill_predictors", "eo_fill_warning")
+    notices = ("title", "license", "citation", "doi", "eo_fill_predictors", "eo_fill_warning")
     # Left to itself, rasterio looks up AWS credentials for each file, which takes most of the time.
     with Env(session=DummySession()), MemoryFile() as memory:
         with memory.open(**profile) as tiff:
             tiff.write(band, 1)
             tiff.descriptions = (name,)
-            tiff.update_tags(**{notice: dataset.attrs[notice] for notice in notices})
+            tiff.update_tags(**{key: text for key, text in dataset.attrs.items() if key in notices})
             tiff.update_tags(1, **variable.attrs)
         return memory.read()

@@ -72,6 +72,7 @@ def prune(
         return all(edition.version not in drop_versions for edition in release.editions)
 
     needed = {file.path for item in protect for file in item.assets.values()}
+    needed.update(map(layout.stable_references, read_release(store).current.layers))
     for release in takewhile(is_clear, history(store)[:keep]):
         needed |= {layout.snapshot(release.id), layout.report(release.id)}
         for edition in release.editions:
@@ -127,8 +128,9 @@ def _files_of(store: Store, edition: PublishedVersion) -> set[str]:
     paths = set()
     for layer, files in edition.layers.items():
         index = read_index(store, edition, layer)
-        paths |= {files.collection, files.index, index.validation.path}
+        collection = store.read_json(files.collection)
+        paths |= {files.collection, *stac.asset_paths(collection, files.collection).values()}
         paths.add(layout.stable_collection(layer, edition.version))
-        paths.update(stac.linked(store.read_json(files.collection), files.collection, "item"))
+        paths.update(stac.linked(collection, files.collection, "item"))
         paths.update(file.path for item in index.items for file in item.assets.values())
     return paths

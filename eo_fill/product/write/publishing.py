@@ -1,7 +1,8 @@
 """Building a release beside the current one, and committing it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from eo_fill.config.tables import ProductConfig
@@ -160,15 +161,27 @@ def _write_layer(
 ) -> LayerFiles:
     layer, version = index.spec.name, editions[-1].version
     present = store.sizes(layout.items_folder(layer, version))
-    item_paths = []
-    for item, document in zip(index.items, stac.item_documents(index, version), strict=True):
+    item_paths, documents = [], stac.item_documents(index, version)
+    for item, document in zip(index.items, documents, strict=True):
         content = stac.encode(document)
         item_paths.append(path := layout.item(layer, version, item.month, content))
         if present.get(path) != len(content):
             store.write(path, content)
-    content = index.model_dump_json().encode()
-    index_file = Asset.of(layout.collection_file(layer, version, "index", content), content)
-    store.update(index_file.path, content)
-    collection = stac.collection_document(index, index_file, item_paths, version, config)
+
+    def stored(path_of: Callable[[bytes], str], content: bytes) -> Asset:
+        store.update(path := path_of(content), content)
+        return Asset.of(path, content)
+
+    named = partial(layout.collection_file, layer, version)
+    index_file = stored(partial(named, "index"), index.model_dump_json().encode())
+    assets = {"index": index_file, "validation": index.validation}
+    if index.items:
+        # Imported here, as the report is.
+        from eo_fill.product.write.item_table import item_table
+        from eo_fill.product.write.references import references
+
+        assets["references"] = stored(partial(named, "references"), references(index))
+        assets["items"] = stored(partial(layout.item_table, layer, version), item_table(documents))
+    collection = stac.collection_document(index, assets, item_paths, version, config)
     path = write_collection(store, collection, editions)
     return LayerFiles(collection=path, index=index_file.path)

@@ -1,7 +1,7 @@
 """The commands that read a published product. Heavy imports wait until a command runs."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from eo_fill.product.read.reader import PublishedLayer
+    from eo_fill.product.read.regions import Region
+    from eo_fill.product.read.series import Statistic
     from eo_fill.product.read.store import Store
 
 _FAULTS_SHOWN = 20
@@ -25,6 +27,15 @@ Time = Annotated[
 Box = Annotated[str | None, typer.Option(help="West,south,east,north in degrees.")]
 Lon = Annotated[float | None, typer.Option(help="A point's longitude.")]
 Lat = Annotated[float | None, typer.Option(help="A point's latitude.")]
+Polygons = Annotated[
+    Path | None, typer.Option("--region", help="Polygons to average over: GeoJSON or a shapefile.")
+]
+By = Annotated[Literal["month", "season", "year"], typer.Option(help="The step of a series.")]
+Anomaly = Annotated[bool, typer.Option("--anomaly", help="Subtract each calendar month's mean.")]
+Baseline = Annotated[
+    str | None, typer.Option(help="The years that anomalies are counted from. By default, all.")
+]
+Trend = Annotated[bool, typer.Option("--trend", help="Add the series' linear trend, a year.")]
 Version = Annotated[str | None, typer.Option(help="A version other than the current one.")]
 ReleaseId = Annotated[str | None, typer.Option(help="The id of an exact release.")]
 ObservedOnly = Annotated[bool, typer.Option("--observed-only", help="Leave filled values out.")]
@@ -59,23 +70,37 @@ def export(
     bbox: Box = None,
     lon: Lon = None,
     lat: Lat = None,
+    polygons: Polygons = None,
+    by: By = "month",
+    anomaly: Anomaly = False,
+    baseline: Baseline = None,
+    trend: Trend = False,
     version: Version = None,
     release: ReleaseId = None,
     observed_only: ObservedOnly = False,
+    members: Annotated[int, typer.Option(help="Add this many ensemble members to maps.")] = 0,
+    seed: Annotated[int, typer.Option(help="Chooses those members.")] = 0,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write maps as one NetCDF or Zarr, or the series of a point or an area mean as CSV."""
+    """Write maps as one NetCDF or Zarr, or a point's or region's series as CSV."""
     from eo_fill.product.read.export import check_free, write_maps, write_series
+    from eo_fill.product.read.series import Statistic
     from eo_fill.product.read.subsets import select_point
 
     _check_suffix(output, (".nc", ".zarr", ".csv"))
     check_free(output, overwrite)
-    box, point = _place(bbox, lon, lat)
+    box, point = _place(bbox, lon, lat, polygons)
+    statistic = Statistic(by, anomaly or baseline is not None, baseline, trend)
     published = _find(product, layer, version, release)
     if output.suffix.lower() == ".csv":
-        write_series(_series(published, box, point, time, observed_only), output)
+        if members:
+            raise EoFillError("--members goes with maps. End the output in .nc or .zarr.")
+        region = _region(published, box, point, polygons)
+        write_series(_series(published, region, time, observed_only, statistic), output)
+    elif polygons or statistic != Statistic():
+        raise EoFillError("--region, --by, --anomaly and --trend give a series. End it in .csv.")
     else:
-        dataset = published.dataset(time, box, observed_only)
+        dataset = published.dataset(time, box, observed_only, members, seed)
         write_maps(select_point(dataset, *point) if point else dataset, output)
     typer.echo(f"Wrote {output} from release {published.release}.")
 
@@ -88,29 +113,40 @@ def plot(
     bbox: Box = None,
     lon: Lon = None,
     lat: Lat = None,
+    polygons: Polygons = None,
+    by: By = "month",
+    anomaly: Anomaly = False,
+    baseline: Baseline = None,
+    trend: Trend = False,
     version: Version = None,
     release: ReleaseId = None,
     observed_only: ObservedOnly = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Draw a month's map (by default the last), or a point's series with its interval.
+    """Draw a month's map (by default the last), or a series with its interval.
 
-    Several months and no point give the series of the area mean.
+    Several months and no point or region give the series of the area mean.
     """
     from eo_fill.product.read import export as files
+    from eo_fill.product.read.series import Statistic, usual_map
     from eo_fill.product.report.plots import map_figure, series_figure
 
     _check_suffix(output, (".png", ".pdf", ".svg"))
     files.check_free(output, overwrite)
-    box, point = _place(bbox, lon, lat)
+    box, point = _place(bbox, lon, lat, polygons)
+    statistic = Statistic(by, anomaly or baseline is not None, baseline, trend)
     published = _find(product, layer, version, release)
     dataset = published.dataset(time, box, observed_only)
-    if point is None and (time is None or dataset.sizes["time"] == 1):
-        figure = map_figure(dataset.isel(time=[-1]), layer)
+    is_series = point or polygons or trend or by != "month"
+    if is_series or (time is not None and dataset.sizes["time"] > 1):
+        region = _region(published, box, point, polygons)
+        series = _series(published, region, time, observed_only, statistic)
+        figure = series_figure(series, f"{published.index.spec.long_name}, {region.name}")
     else:
-        where = f"at longitude {lon:g}, latitude {lat:g}" if point else "area mean"
-        series = _series(published, box, point, time, observed_only)
-        figure = series_figure(series, f"{published.index.spec.long_name}, {where}")
+        month, usual = dataset.isel(time=[-1]), None
+        if statistic.anomaly:
+            usual = usual_map(published.dataset(baseline, box, observed_only)[layer], month)
+        figure = map_figure(month, layer, usual)
     with files.output(output) as partial:
         figure.savefig(partial, dpi=130)
     typer.echo(f"Wrote {output} from release {published.release}.")
@@ -135,27 +171,45 @@ def _find(product: str, layer: str, version: str | None, release: str | None) ->
     return published
 
 
-def _series(
+def _region(
     published: PublishedLayer,
     box: list[float] | None,
     point: tuple[float, float] | None,
+    polygons: Path | None,
+) -> Region:
+    from eo_fill.product.read.regions import box_region, point_region, polygon_region
+
+    grid = published.index.spec.cells
+    if polygons:
+        return polygon_region(grid, polygons)
+    return point_region(grid, *point) if point else box_region(grid, box)
+
+
+def _series(
+    published: PublishedLayer,
+    region: Region,
     time: str | None,
     observed_only: bool,
+    statistic: Statistic,
 ) -> pd.DataFrame:
-    from eo_fill.product.read.series import point_series, region_series
+    from eo_fill.product.read.series import needs_members, region_series
 
-    if point:
-        return point_series(published, *point, time, observed_only)
-    return region_series(published, box, time, observed_only)
+    if needs_members(region, statistic) and not published.index.spec.model.error_model:
+        typer.echo(
+            "This release has no error model, so all cells are taken to err together, and to drift "
+            "for years. `eo-fill reprocess` publishes one.",
+            err=True,
+        )
+    return region_series(published, region, time, observed_only, statistic)
 
 
 def _place(
-    bbox: str | None, lon: float | None, lat: float | None
+    bbox: str | None, lon: float | None, lat: float | None, polygons: Path | None
 ) -> tuple[list[float] | None, tuple[float, float] | None]:
-    if lon is not None and lat is not None and bbox is None:
+    if lon is not None and lat is not None and bbox is None and polygons is None:
         return None, (lon, lat)
-    if lon is not None or lat is not None:
-        raise EoFillError("Give a point as both --lon and --lat, or a region as --bbox alone.")
+    if lon is not None or lat is not None or (bbox and polygons):
+        raise EoFillError("Give a point as both --lon and --lat, or else --bbox or --region alone.")
     try:
         return (None if bbox is None else [float(side) for side in bbox.split(",")]), None
     except ValueError as error:
