@@ -54,8 +54,14 @@ def map_figure(dataset: xr.Dataset, layer: str, usual: np.ndarray | None = None)
     figure = Figure(figsize=(13, height), layout="constrained")
     panels = figure.subplots(2, 2, sharex=True, sharey=True).ravel()
     units, widths = wording.unit_label(dataset[layer].attrs["units"]), upper - lower
+    seen = flags.is_observed(flag)
     measures = [
-        ("Observed", np.where(flags.is_observed(flag), values, np.nan), colours, limits),
+        (
+            "Observed" if seen.any() else "Not observed",
+            np.where(seen, values, np.nan),
+            colours,
+            limits,
+        ),
         ("Observed and filled", values, colours, limits),
         ("Width of the 90% interval", widths, COLOURS["width"], pictures.colour_range(widths)),
     ]

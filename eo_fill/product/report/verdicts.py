@@ -30,9 +30,8 @@ def verdict_on(index: Index) -> Verdict:
     filled = float(np.mean(shares)) if shares else 0
     whole, observed = shares.count(1), shares.count(0)
     findings = [
-        f"{filled:.0%} of the values are filled. Of {len(shares)} months, {observed} are wholly "
-        f"observed, {len(shares) - observed - whole} have holes filled, and {whole} are "
-        "wholly filled."
+        f"{filled:.0%} of the values are filled. Months wholly observed: {observed}; with holes "
+        f"filled: {len(shares) - observed - whole}; wholly filled: {whole}."
     ]
     findings += [
         f"{wording.GAP_KINDS[own.kind]} ({own.share:.0%} of the gaps): "
@@ -88,6 +87,8 @@ def _troubles(index: Index) -> Iterator[str]:
         ],
         "are pending, because a source failed": index.pending,
     }
-    yield from (f"Fills in {describe_months(own)} {what}." for what, own in suspect.items() if own)
+    yield from (
+        f"The maps of {describe_months(own)} {what}." for what, own in suspect.items() if own
+    )
     if model.error_model is None:
         yield "This release has no error model, so it has no ensemble members."
