@@ -23,7 +23,7 @@ _TERM_PRIORS = {
     **{"here": 0.03, "around": 0.03, "slope": 0.01, "before": 0.01, "after": 0.01},
     **{"remembered": 0.003, "by season": 0.005, "fine slope": 0.003, "further": 0.003},
     **{"lately": 0.003, "finest patterns": 0.03, "own patterns before": 0.02},
-    **{"own patterns by season": 0.01, "patterns multiplied": 0.03, "curve": 0.005},
+    **{"own patterns by season": 0.01},
 }
 _TREES = {"max_depth": 5, "eta": 0.08, "subsample": 0.6, "colsample_bytree": 0.6}
 _TREES |= {"min_child_weight": 50, "max_bin": 64}

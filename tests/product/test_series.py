@@ -151,6 +151,10 @@ def test_polygons_may_cross_the_date_line(tmp_path, shape):
         (json.dumps(shapely.Point(1, 2).__geo_interface__), "has no polygon"),
         (json.dumps(shapely.box(5e5, 4e6, 6e5, 5e6).__geo_interface__), "not in degrees"),
         (json.dumps(shapely.box(50, 50, 60, 60).__geo_interface__), "cover no part"),
+        (
+            '{"type": "Feature", "geometry": {"type": "Polygon", "coordinates": [[["a"]]]}}',
+            "Feature 1",
+        ),
         ("{", "Cannot read"),
     ],
 )

@@ -69,10 +69,6 @@ class _Surroundings:
             total += self.smooth[lag]
         return total.div_(math.sqrt(self.settings.memory))
 
-    def curve(self, _: int) -> Tensor:
-        """Near 0 on average. It grows only linearly, so that an extreme is not squared."""
-        return (1 + self.smooth[0].square() * 4).sqrt() - 1.6
-
     def by_season(self, wave: int) -> Tensor:
         return self.smooth[0] * (self.patch.season()[wave][:, :1, :1] * math.sqrt(2))
 
@@ -88,7 +84,6 @@ _LOCAL: dict[str, tuple[int, Callable[[_Surroundings, int], Tensor]]] = {
     "fine slope": (2, _Surroundings.fine_slope),
     "further": (4, _Surroundings.further),
     "lately": (2, _Surroundings.lately),
-    "curve": (1, _Surroundings.curve),
 }
 """By name: how many terms each input has, and their values."""
 
@@ -186,10 +181,6 @@ def _fields(
         return np.hstack([_components(layer, lagged) for layer in inputs.values()]) @ rotation
 
     yield "patterns before", "", joint(1)
-    leading = joint(0)[:, :3]
-    first, second = np.triu_indices(leading.shape[1])
-    size = np.sqrt(0.25 + (leading**2).sum(axis=1, keepdims=True))  # as in a curve
-    yield "patterns multiplied", "", leading[:, first] * leading[:, second] / size
     yield "patterns after", "", joint(-1)
     remembered = np.sum([joint(lag) for lag in range(1, memory + 1)], axis=0)
     yield "patterns remembered", "", remembered / math.sqrt(memory)

@@ -82,6 +82,11 @@ def read_polygons(path: Path) -> shapely.Geometry:
         shapes = shapely.from_wkb([] if stored is None else stored, on_invalid="fix")
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         raise EoFillError(f"Cannot read {path} as GeoJSON or a shapefile: {error}") from error
+    if (lost := np.flatnonzero(shapely.is_missing(shapes) | shapely.is_empty(shapes))).size:
+        raise EoFillError(
+            f"Feature {lost[0] + 1} of {path} has no shape that can be read. Check its type and "
+            "coordinates, or remove it."
+        )
     shapes = shapes[shapely.get_dimensions(shapes) == 2]
     outline = shapely.union_all(shapely.make_valid(shapes, method="structure"))
     if not outline.area:
