@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from PIL import Image
 
 from eo_fill.config.layers import SourceConfig
 from eo_fill.core import units
@@ -117,11 +118,17 @@ def _sample(stored: Stored) -> np.ndarray | None:
     if numbers.dtype.kind not in "iu" or size > 2 or numbers.size < 10 * _SAMPLE:
         return None
     places = numbers.view(f"u{size}")
-    rows = np.array_split(places.ravel() if stored.kept is None else places[stored.kept], _BLOCKS)
-    counts = np.sum([np.bincount(own, minlength=256**size) for own in rows], axis=0)
+    counts = _histogram(places.ravel() if stored.kept is None else places[stored.kept])
     shares = np.ceil(counts * _SAMPLE / max(counts.sum(), 1)).astype(int)
     sample = np.arange(256**size, dtype=places.dtype).repeat(shares).view(numbers.dtype)
     return sample if sample.size else None
+
+
+def _histogram(numbers: np.ndarray) -> np.ndarray:
+    if numbers.itemsize == 1:  # nearly twice as fast as NumPy, which first widens each number
+        return np.array(Image.fromarray(numbers[None]).histogram())
+    blocks = np.array_split(numbers, _BLOCKS)
+    return np.sum([np.bincount(own, minlength=256**2) for own in blocks], axis=0)
 
 
 def _looked_up(stored: Stored, sample: np.ndarray, values: np.ndarray) -> np.ndarray:
