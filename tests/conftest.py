@@ -29,6 +29,7 @@ def pytest_configure(config):
         TELEMETRY_OFF,
         PREFECT_HOME=home.name,
         NETRC=f"{home.name}/netrc",
+        DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED="False",
         AWS_EC2_METADATA_DISABLED="true",
         AWS_ACCESS_KEY_ID="testing",
         AWS_SECRET_ACCESS_KEY="testing",

@@ -75,7 +75,8 @@ def _draft(
             written=[
                 item.month
                 for item in made.items
-                if item.month not in before or before[item.month].assets != item.assets
+                if item.month not in before
+                or before[item.month].assets["data"] != item.assets["data"]
             ],
             filled=[item.month for item in made.items if item.month not in observed],
             pending=plan.pending[layer],

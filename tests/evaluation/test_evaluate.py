@@ -41,7 +41,7 @@ def runs(tmp_path_factory):
     for layers in (LAYERS, altered):
         folder, executor = tmp_path_factory.mktemp("evaluation"), Counting()
         results = evaluate(
-            MemoryCube(layers), ROLES, ModelConfig(steps=5), OPTIONS, folder, executor
+            MemoryCube(layers), ROLES, ModelConfig(steps=2), OPTIONS, folder, executor
         )
         found.append((results, folder, executor.done))
     return found

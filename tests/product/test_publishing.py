@@ -53,7 +53,7 @@ def test_a_new_month_adds_one_item_and_reads_no_old_asset(published, monkeypatch
     }
     for paths in (after.keys() - before.keys(), reads):
         monthly = [path for path in paths if "/lai_20" in path]
-        assert len(set(monthly)) == 5
+        assert len(set(monthly)) == 6
         assert all("2017-03" in path for path in monthly)
 
 

@@ -44,4 +44,5 @@ def test_a_released_project_takes_its_next_month_with_the_same_model(released):
     assert (summary.trained, summary.version) == (None, "1")
     written = summary.layers["leaf"].written
     assert written[0] >= "2003-09" and written[-1] == "2004-01"
+    assert all("preview" in item.assets for item in tiny.collection(file).get_items())
     assert verify_published(Store(released / "product")).faults == []
