@@ -1,5 +1,7 @@
 """Drawing members, and fitting the error model to synthetic errors of known form."""
 
+import pickle
+
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
@@ -53,7 +55,8 @@ def test_a_seed_gives_the_same_values_in_any_selection(product):
     same = whole[:2].sel(time=box.time, lat=box.lat, lon=(box.lon + 180) % 360 - 180)
     np.testing.assert_array_equal(box, same)
     np.testing.assert_array_equal(members().chunk(time=1, lon=7), whole)
-    assert (members(seed=1)[:, 2, 1:] != whole[:, 2, 1:]).mean() > 0.95
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(members())), whole)
+    assert (members(seed=np.int64(1))[:, 2, 1:] != whole[:, 2, 1:]).mean() > 0.95
 
 
 def test_members_have_the_fills_mean_and_its_lopsided_interval():

@@ -19,6 +19,7 @@ from eo_fill.model.members.noise import Spline, at_knots
 
 MOST_MEMBERS = 10_000
 Z_90 = 1.645
+_COUNTS = range(MOST_MEMBERS + 1)
 _BLOCK_VALUES = 2**19  # about what a core's cache holds
 
 
@@ -33,9 +34,6 @@ class Intervals(NamedTuple):
 def check_members(count: object) -> None:
     if isinstance(count, bool) or not isinstance(count, Integral) or count not in _COUNTS:
         raise EoFillError(f"`members` cannot be {count!r}. Give a number up to {MOST_MEMBERS:,}.")
-
-
-_COUNTS = range(MOST_MEMBERS + 1)
 
 
 @dataclass(frozen=True)

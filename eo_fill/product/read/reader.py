@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from eo_fill.core.errors import EoFillError
+from eo_fill.core.grid import Grid
 from eo_fill.core.months import ordinal
 from eo_fill.model.manifest import ErrorModel
 from eo_fill.model.members.drawing import Intervals, MemberDrawer, check_members
@@ -19,7 +20,7 @@ from eo_fill.product.read.store import Store
 from eo_fill.product.read.subsets import Period, select_box, select_items
 from eo_fill.product.read.tiles import TiledField
 from eo_fill.product.spec import cf, flags
-from eo_fill.product.spec.records import Index
+from eo_fill.product.spec.records import Index, Item
 
 
 def open_layer(
@@ -86,30 +87,21 @@ class PublishedLayer:
     ) -> xr.Dataset:
         spec = self.index.spec
         items = select_items(self.index, time)
-        tiled = {field: TiledField(self.store, spec.cells, items, field) for field in cf.FIELDS}
-        shape = len(items), *spec.cells.shape
-
-        def read(field: str, *part: np.ndarray) -> np.ndarray:
-            block = tiled[field].read(*part)
-            if observed_only and field != "flag":
-                block[~flags.is_observed(tiled["flag"].read(*part))] = np.nan
-            return block
-
-        fields = {f: lazy_array(partial(read, f), shape, kind) for f, kind in cf.FIELDS.items()}
+        maps, shape = (
+            _Maps(self.store, spec.cells, items, observed_only),
+            (len(items), *spec.cells.shape),
+        )
+        fields = {
+            f: lazy_array(partial(maps.read, f), shape, kind) for f, kind in cf.FIELDS.items()
+        }
         months, qualities = [item.month for item in items], [item.quality for item in items]
         dataset = cf.layer_dataset(spec, months, fields, qualities)
         check_members(members)
         if members:
-            drawer, ordinals = self.drawer(seed), np.array([ordinal(month) for month in months])
-
-            def draw(which: np.ndarray, times: np.ndarray, *cells: np.ndarray) -> np.ndarray:
-                given = Intervals(*(read(field, times, *cells) for field in Intervals._fields))
-                return drawer.draw(which, ordinals[times], cells[0], cells[1], given)
-
-            drawn = xr.Variable(
-                ("member", *cf.DIMS), lazy_array(draw, (members, *shape), "float32")
+            drawn = lazy_array(partial(maps.draw, self.drawer(seed)), (members, *shape), "float32")
+            dataset = cf.with_members(
+                dataset, spec.name, xr.Variable(("member", *cf.DIMS), drawn), seed
             )
-            dataset = cf.with_members(dataset, spec.name, drawn, seed)
         dataset.attrs |= {
             "eo_fill_release": self.release,
             "eo_fill_version": self.version,
@@ -128,7 +120,7 @@ class PublishedLayer:
                 "its model was trained by an earlier eo-fill. `eo-fill reprocess` publishes one."
             )
         observed = [ordinal(own.month) for own in self.index.items if own.quality.filled_share < 1]
-        return MemberDrawer(model, spec.cells, observed, spec.name, seed)
+        return MemberDrawer(model, spec.cells, observed, spec.name, int(seed))
 
 
 def find_layer(
@@ -138,3 +130,25 @@ def find_layer(
     edition = found.edition(None if version is None else str(version))
     index = read_index(store, edition, layer)
     return PublishedLayer(store, found.id, edition.version, edition is not found.current, index)
+
+
+@dataclass(frozen=True)
+class _Maps:
+    """A class, so that a lazy Dataset can be pickled. A `part` is times, rows and columns."""
+
+    store: Store
+    cells: Grid
+    items: list[Item]
+    observed_only: bool
+
+    def read(self, field: str, *part: np.ndarray) -> np.ndarray:
+        block = TiledField(self.store, self.cells, self.items, field).read(*part)
+        if self.observed_only and field != "flag":
+            block[~flags.is_observed(self.read("flag", *part))] = np.nan
+        return block
+
+    def draw(self, drawer: MemberDrawer, members: np.ndarray, *part: np.ndarray) -> np.ndarray:
+        times, rows, columns = part
+        months = np.array([ordinal(self.items[time].month) for time in times])
+        given = Intervals(*(self.read(field, *part) for field in Intervals._fields))
+        return drawer.draw(members, months, rows, columns, given)
