@@ -8,6 +8,9 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
+Z_90 = 1.645
+"""Half the width of a normal distribution's 90% interval, in standard deviations."""
+
 
 @dataclass(frozen=True)
 class ErrorSums:

@@ -15,7 +15,7 @@ from torch import Tensor
 from eo_fill.config.settings import KrigingSettings
 from eo_fill.model.data.arrays import zeroed
 from eo_fill.model.fill.correction import Correction, Corrector
-from eo_fill.model.kriging.local_kriging import Covariance, solve
+from eo_fill.model.kriging.local_kriging import Covariance, System
 from eo_fill.model.kriging.neighbourhoods import Blocks, Neighbourhoods
 
 BLOCKS_A_BATCH, BATCHES_A_STEP = 4, 3
@@ -105,10 +105,11 @@ class _Batch:
 
     def errors(self, parameters: Tensor, slopes: Tensor) -> tuple[Tensor, Tensor]:
         """As `Corrector.correct` would make them, and the variance that it would expect."""
-        weights, left = solve(self.blocks, self.modes, self.covariates, parameters)
-        both = torch.stack([self.values, self.covariates @ slopes], -1)
-        around, own = both.tensor_split([self.blocks.neighbours], 1)
-        residual, trend = (own - weights @ around).unbind(-1)
+        both = torch.stack([self.values, self.covariates @ slopes], 1)
+        around, own = both.tensor_split([self.blocks.neighbours], 2)
+        system = System(self.blocks, self.modes, self.covariates, parameters)
+        estimates, left = system.estimates(around)
+        residual, trend = (own - estimates).unbind(1)
         return residual - (1 - left) * trend, left
 
 

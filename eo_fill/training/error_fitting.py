@@ -7,9 +7,9 @@ from itertools import product
 import numpy as np
 from scipy.optimize import nnls
 
+from eo_fill.core.metrics import Z_90
 from eo_fill.model.data.patches import Setup
 from eo_fill.model.manifest import ErrorModel, ErrorScale, GapKind, Spacing
-from eo_fill.model.members.drawing import Z_90
 from eo_fill.model.members.noise import correlation
 
 _CELLS_SAMPLED = 10_000

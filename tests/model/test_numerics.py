@@ -11,9 +11,10 @@ from scipy.ndimage import gaussian_filter
 from scipy.signal import lfilter
 
 from eo_fill.model.artifacts import StoredMaps
-from eo_fill.model.data.arrays import blur
+from eo_fill.model.data.arrays import FEW_VALUES, blur
 from eo_fill.model.data.autocorrelation import fit_correlations, kriging_weights, lagged_sums
-from eo_fill.model.kriging.local_kriging import Covariance, Kriging
+from eo_fill.model.kriging.local_kriging import Covariance, Kriging, System
+from eo_fill.model.kriging.neighbourhoods import Neighbourhoods
 from eo_fill.model.regression.ridge import Ridge
 from tests.synthetic_record import GLOBE
 
@@ -23,11 +24,12 @@ quick = settings(max_examples=30, deadline=None, derandomize=True)
 
 @quick
 @given(st.integers(1, 12), st.integers(1, 12), st.floats(0.5, 8), st.booleans())
-def test_the_blur_is_scipys(rows, columns, radius, wraps):
-    maps = np.random.default_rng(0).normal(size=(2, rows, columns))
+def test_the_blur_of_many_values_is_scipys(rows, columns, radius, wraps):
+    maps = np.random.default_rng(0).normal(size=(FEW_VALUES // (rows * columns) + 1, rows, columns))
     modes = "nearest", "wrap" if wraps else "nearest"
     expected = gaussian_filter(maps, radius, mode=modes, axes=(1, 2), truncate=3)
-    assert blur(torch.tensor(maps), radius, wraps).numpy() == pytest.approx(expected)
+    np.testing.assert_allclose(blur(torch.tensor(maps), radius, wraps), expected, atol=1e-12)
+    np.testing.assert_allclose(blur(torch.tensor(maps[0]), radius, wraps), expected[0], atol=1e-12)
 
 
 @quick
@@ -45,20 +47,22 @@ def test_every_way_of_reading_a_patch_gives_the_same_cells(width, months):
             np.testing.assert_array_equal(values, np.nan_to_num(expected))
 
 
-def ridge_problem():
+def ridge_problem(terms):
     """20 labelled months of 23, two of them unobserved."""
     random = np.random.default_rng(0)
     observed = np.isin(np.arange(20), [3, 11], invert=True)
-    return random.normal(size=(5, 23)), observed, random.normal(size=20) * observed
+    return random.normal(size=(terms, 23)), observed, random.normal(size=20) * observed
 
 
 def ridge(penalty, block):
-    design, observed, target = (torch.tensor(part[None]).float() for part in ridge_problem())
+    design, observed, target = (
+        torch.tensor(part[None]).float() for part in ridge_problem(len(penalty))
+    )
     return Ridge(design, torch.arange(20), observed, target, torch.tensor(penalty).float(), block)
 
 
 def refitted(penalty, block):
-    design, observed, target = ridge_problem()
+    design, observed, target = ridge_problem(len(penalty))
     rows, errors = design.T[:20] * observed[:, None], np.empty(20)
     for out in (np.s_[start : start + block] for start in range(0, 20, block)):
         x, y = np.delete(rows, out, 0), np.delete(target, out)
@@ -66,8 +70,12 @@ def refitted(penalty, block):
     return errors
 
 
-def test_a_ridge_predicts_and_leaves_out_as_refitting_does():
-    (design, observed, target), penalty = ridge_problem(), np.arange(1.0, 6)
+FEWER_AND_MORE_THAN_MONTHS = pytest.mark.parametrize("terms", [5, 30])
+
+
+@FEWER_AND_MORE_THAN_MONTHS
+def test_a_ridge_predicts_and_leaves_out_as_refitting_does(terms):
+    (design, observed, target), penalty = ridge_problem(terms), np.arange(1.0, terms + 1)
     rows, fit = design.T[:20] * observed[:, None], ridge(penalty, 6)
     slopes = np.linalg.solve(rows.T @ rows + np.diag(penalty), rows.T @ target)
     assert fit.prediction[0].numpy() == pytest.approx(slopes @ design, abs=1e-5)
@@ -75,11 +83,33 @@ def test_a_ridge_predicts_and_leaves_out_as_refitting_does():
     assert fit.without_month()[0].numpy() == pytest.approx(refitted(penalty, 1), abs=2e-3)
 
 
-def test_a_ridges_gradient_is_that_of_refitting_with_other_penalties():
-    penalty = np.arange(1.0, 6)
-    nudged = [(refitted(penalty + step, 6) ** 2).sum() for step in 1e-5 * np.eye(5)]
+@FEWER_AND_MORE_THAN_MONTHS
+def test_a_ridges_gradient_is_that_of_refitting_with_other_penalties(terms):
+    penalty = np.arange(1.0, terms + 1) * terms / 5
+    nudged = [(refitted(penalty + step, 6) ** 2).sum() for step in 1e-5 * np.eye(terms)]
     expected = (np.array(nudged) - (refitted(penalty, 6) ** 2).sum()) / 1e-5
     assert ridge(penalty, 6).error_and_gradient()[1].numpy() == pytest.approx(expected, abs=1e-3)
+
+
+def test_krigings_estimates_have_the_value_and_the_gradient_of_its_weights():
+    random = np.random.default_rng(0)
+    known = random.random(GLOBE.shape) > 0.3
+    blocks = Neighbourhoods(GLOBE, known, ~known).blocks(np.array([[8, 8]]))
+    modes, covariate = random.normal(size=(GLOBE.size, 4)), random.normal(size=(1, *GLOBE.shape))
+    around = Covariance(modes.astype("f2"), (), covariate.astype("f4")).at(blocks.cells)
+    field = torch.tensor(random.normal(size=(1, 1, blocks.neighbours))).float()
+    logs = torch.tensor([*FIRST_GUESS, 0.5]).log().requires_grad_()
+
+    def by_weights(logs):
+        weights, left = System(blocks, *around, logs.detach().exp()).weights()
+        return float((field @ weights.mT).square().sum() + left.sum())
+
+    estimates, left = System(blocks, *around, logs.exp()).estimates(field)
+    (total := estimates.square().sum() + left.sum()).backward()
+    assert total.item() == pytest.approx(by_weights(logs), rel=1e-4)
+    steps = 0.05 * torch.eye(len(logs))
+    slopes = [(by_weights(logs + step) - by_weights(logs - step)) / 0.1 for step in steps]
+    assert logs.grad.tolist() == pytest.approx(slopes, rel=0.01, abs=0.02)
 
 
 def test_kriging_reaches_across_the_date_line():

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from scipy.ndimage import gaussian_filter
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
 HALF_LIMIT = 60_000
+FEW_VALUES = 16_000
+"""On fewer, a call to torch takes longer than its work."""
 
 
 def tensor(values: np.ndarray) -> Tensor:
@@ -37,6 +40,10 @@ def blur(maps: Tensor, radius: float, wraps: bool = False, reach: float = 3) -> 
 
     Borders repeat, but for the columns of a map that wraps.
     """
+    if maps.numel() < FEW_VALUES:
+        borders = "nearest", "wrap" if wraps else "nearest"
+        blurred = gaussian_filter(maps.numpy(), radius, mode=borders, truncate=reach, axes=(-2, -1))
+        return torch.from_numpy(blurred)
     reach = int(reach * radius + 0.5)
     taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / radius) ** 2)
     first, *others = (taps / taps.sum()).tolist()

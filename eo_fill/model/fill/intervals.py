@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from eo_fill.core.metrics import Z_90
 from eo_fill.model.data.climatology import SeasonalSums, seasonal_factor, typical_size
 from eo_fill.model.data.patches import Setup
 
 COVERAGE = 0.9
-GAUSSIAN_HALF_WIDTH = 1.645
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def measure_quantiles(errors: np.ndarray, classes: np.ndarray, setup: Setup) -> 
     for number in range(len(settings.headroom_edges) + 1):
         own = errors[classes == number]
         sample = own if len(own) >= settings.fewest_in_class else errors
-        ends: Sequence[float] = [-GAUSSIAN_HALF_WIDTH, GAUSSIAN_HALF_WIDTH]
+        ends: Sequence[float] = [-Z_90, Z_90]
         if len(sample):
             ends = np.quantile(sample, [(1 - COVERAGE) / 2, (1 + COVERAGE) / 2]).tolist()
         quantiles.append([max(-ends[0], 0.1), max(ends[1], 0.1)])

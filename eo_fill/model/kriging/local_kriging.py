@@ -61,38 +61,66 @@ def _by_distance(blocks: Blocks, parameters: Tensor) -> tuple[Tensor, Tensor]:
     )
 
 
-def solve(
-    blocks: Blocks, modes: np.ndarray, covariates: Tensor, parameters: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Each own cell's weights on its block's neighbours, and the share of its variance left."""
-    parameters, variances = parameters.tensor_split([len(parameters) - covariates.shape[-1]])
-    (_, smooth_share, _, rough_share, _, nugget, _, _), count = parameters, blocks.neighbours
-    shapes = torch.from_numpy(to_single(modes))
-    size = torch.linalg.vector_norm(shapes, dim=-1).clamp(min=0.05**0.5)
-    shapes /= size[..., None]
-    tapered, stationary = _by_distance(blocks, parameters)
-    correlation = stationary.addcmul_(tapered, products(shapes, shapes[:, :count]))
-    slopes = covariates * variances.sqrt() / size[..., None]
-    correlation = correlation.baddbmm_(slopes, slopes[:, :count].mT)
-    usable = torch.from_numpy(blocks.usable)
-    if not usable[:, :count].all():
-        correlation = correlation * usable.float()[..., None] * usable[:, None, :count].float()
-    noise = nugget + 3e-4
+class System:
+    """The kriging equations of some blocks, in correlations. They keep `parameters`' gradient."""
 
-    def factorised(noises: Tensor) -> Cholesky:
-        among = correlation[:, :count].clone()
-        among.diagonal(dim1=1, dim2=2).add_(torch.where(usable[:, :count], noises, 1.0))
+    def __init__(
+        self, blocks: Blocks, modes: np.ndarray, covariates: Tensor, parameters: Tensor
+    ) -> None:
+        parameters, variances = parameters.tensor_split([len(parameters) - covariates.shape[-1]])
+        (_, smooth_share, _, rough_share, _, nugget, _, _), count = parameters, blocks.neighbours
+        shapes = torch.from_numpy(to_single(modes))
+        size = torch.linalg.vector_norm(shapes, dim=-1).clamp(min=0.05**0.5)
+        shapes /= size[..., None]
+        tapered, stationary = _by_distance(blocks, parameters)
+        correlation = stationary.addcmul_(tapered, products(shapes, shapes[:, :count]))
+        slopes = covariates * variances.sqrt() / size[..., None]
+        correlation = correlation.baddbmm_(slopes, slopes[:, :count].mT)
+        usable = torch.from_numpy(blocks.usable)
+        if not usable[:, :count].all():
+            correlation = correlation * (usable[..., None] & usable[:, None, :count])
+        noise = nugget + 3e-4
+        self._among, self._across = correlation.split([count, len(size[0]) - count], 1)
+        self._their_size, self._own_size = size.tensor_split([count], 1)
+        self._variance = 1 + smooth_share + rough_share + noise + slopes[:, count:].square().sum(-1)
+        self._noise = torch.where(usable[:, :count], noise, 1.0)
+        self._cholesky = self._factorised()
+        if self._cholesky.failed.any():
+            # Rounding can break a nearly singular system; more noise only makes the estimate shyer.
+            self._noise = self._noise + 0.05 * torch.from_numpy(self._cholesky.failed)[:, None]
+            self._cholesky = self._factorised()
+
+    def _factorised(self) -> Cholesky:
+        among = self._among.detach().clone()
+        among.diagonal(dim1=1, dim2=2).add_(self._noise.detach())
         return Cholesky(among)
 
-    cholesky = factorised(noise)
-    if cholesky.failed.any():
-        # Rounding can break a nearly singular system; more noise only makes the estimate shyer.
-        cholesky = factorised(noise + 0.05 * torch.from_numpy(cholesky.failed)[:, None])
-    whitened = cholesky.solve(correlation[:, count:])
-    variance = 1 + smooth_share + rough_share + noise + slopes[:, count:].square().sum(-1)
-    left = 1 - whitened.square().sum(-1) / variance
-    weights = cholesky.solve(whitened, transposed=True) / size[:, None, :count]
-    return weights * size[:, count:, None], left.clamp(min=1e-4)
+    def _solved(self, rows: Tensor) -> Tensor:
+        return self._cholesky.solve(self._cholesky.solve(rows.detach().clone()), transposed=True)
+
+    def _left(self, explained: Tensor) -> Tensor:
+        return (1 - explained / self._variance).clamp(min=1e-4)
+
+    def weights(self) -> tuple[Tensor, Tensor]:
+        """Each own cell's weights on its block's neighbours, and the share of its variance left."""
+        weights = self._solved(self._across)
+        left = self._left(torch.linalg.vecdot(weights, self._across))
+        return weights / self._their_size[:, None] * self._own_size[..., None], left
+
+    def estimates(self, fields: Tensor) -> tuple[Tensor, Tensor]:
+        """(block, field, own cell) from (block, field, neighbour), and the share of variance left.
+
+        Each has a term that is zero at the solution, and carries the solution's part of the
+        gradient, which is far quicker than differentiating the factorisation.
+        """
+        fields = fields / self._their_size[:, None]
+        weights, duals = self._solved(self._across), self._solved(fields)
+        solutions = torch.cat([weights, duals], 1)
+        implied = torch.baddbmm(solutions * self._noise[:, None], solutions, self._among)
+        implied_across, implied_fields = implied.split([weights.shape[1], duals.shape[1]], 1)
+        estimates = duals @ self._across.mT + (fields - implied_fields) @ weights.mT
+        explained = torch.linalg.vecdot(weights, 2 * self._across - implied_across)
+        return estimates * self._own_size[:, None], self._left(explained)
 
 
 class Kriging:
@@ -115,7 +143,7 @@ class Kriging:
             blocks = neighbourhoods.blocks(neighbourhoods.corners[start : start + BLOCKS_AT_ONCE])
             if not len(blocks.cells):
                 continue
-            weights, left = solve(blocks, *covariance.at(blocks.cells), parameters)
+            weights, left = System(blocks, *covariance.at(blocks.cells), parameters).weights()
             block, own = np.nonzero(blocks.usable[:, count:])
             cells = blocks.cells[block, count + own]
             self.left.ravel()[cells] = left.numpy()[block, own]

@@ -14,11 +14,11 @@ import numpy as np
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import digest_of
 from eo_fill.core.grid import Grid
+from eo_fill.core.metrics import Z_90
 from eo_fill.model.manifest import ErrorModel, kind_of
 from eo_fill.model.members.noise import Spline, at_knots
 
 MOST_MEMBERS = 10_000
-Z_90 = 1.645
 _COUNTS = range(MOST_MEMBERS + 1)
 _BLOCK_VALUES = 2**19  # about what a core's cache holds
 

@@ -28,7 +28,10 @@ class CellSample:
     def fits(
         self, cells: Tensor | slice, terms: list[int], penalty: Tensor, block: int
     ) -> Iterator[Ridge]:
-        months, design = torch.arange(self.target.shape[1]), self.design[cells][:, terms]
+        count, (_, every_term, length) = len(self.target[cells]), self.design.shape
+        places = torch.arange(len(self.design))[cells, None] * every_term + torch.tensor(terms)
+        design = self.design.flatten(0, 1).index_select(0, places.flatten()).view(count, -1, length)
+        months = torch.arange(length)
         return fit_in_groups(
             design, months, self.observed[cells], self.target[cells], penalty, block
         )

@@ -1,7 +1,6 @@
 """Batches of small symmetric positive-definite systems, as the regressions and kriging make.
 
-On a CPU, SciPy's LAPACK takes them one at a time several times quicker than torch takes the batch.
-torch serves where a gradient is wanted.
+On a CPU, SciPy's LAPACK takes them one at a time quicker than torch takes the batch.
 """
 
 import numpy as np
@@ -19,10 +18,6 @@ class Cholesky:
     """The factors L of a batch of matrices L L'. It may overwrite any argument."""
 
     def __init__(self, matrices: Tensor) -> None:
-        if matrices.requires_grad:
-            self.factors, status = torch.linalg.cholesky_ex(matrices)
-            self.failed = status.numpy() > 0
-            return
         self.factors = matrices.contiguous()
         # LAPACK reads a C-ordered matrix as its transpose, so its upper factor is our lower.
         statuses = [lapack.spotrf(one.T, clean=0, overwrite_a=1)[1] for one in self.factors.numpy()]
@@ -30,9 +25,6 @@ class Cholesky:
 
     def solve(self, rows: Tensor, transposed: bool = False) -> Tensor:
         """Multiply each vector of (batch, vector, entry) by the inverse of L, or of L'."""
-        if self.factors.requires_grad:
-            factors = self.factors if transposed else self.factors.mT
-            return torch.linalg.solve_triangular(factors, rows, upper=not transposed, left=False)
         rows = rows.contiguous()
         for factor, own in zip(self.factors.numpy(), rows.numpy(), strict=True):
             blas.strsm(1, factor.T, own.T, trans_a=not transposed, overwrite_b=1)

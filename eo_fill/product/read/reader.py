@@ -87,10 +87,8 @@ class PublishedLayer:
     ) -> xr.Dataset:
         spec = self.index.spec
         items = select_items(self.index, time)
-        maps, shape = (
-            _Maps(self.store, spec.cells, items, observed_only),
-            (len(items), *spec.cells.shape),
-        )
+        maps = _Maps(self.store, spec.cells, items, observed_only)
+        shape = len(items), *spec.cells.shape
         fields = {
             f: lazy_array(partial(maps.read, f), shape, kind) for f, kind in cf.FIELDS.items()
         }

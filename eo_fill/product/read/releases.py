@@ -1,7 +1,7 @@
 """Reading a product's releases, and the one step that makes a release current."""
 
+import json
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from math import inf
 from typing import Any
 
@@ -125,9 +125,12 @@ def stable_copies(store: Store, release: Release) -> dict[str, bytes]:
     for edition in release.editions:
         copies |= stable_collections(store, edition, release)
     for layer, files in release.current.layers.items():
-        with suppress(MissingFileError, KeyError):
-            assets = stac.asset_paths(store.read_json(files.collection), files.collection)
-            copies[layout.stable_references(layer)] = store.read(assets["references"])
+        if collection := copies.get(layout.stable_collection(layer, release.current.version)):
+            references = stac.asset_paths(json.loads(collection), files.collection).get(
+                "references"
+            )
+            if references and store.exists(references):
+                copies[layout.stable_references(layer)] = store.read(references)
     return copies
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from eo_fill.core.months import describe_months
-from eo_fill.product.spec import wording
+from eo_fill.product.spec import flags, wording
 from eo_fill.product.spec.records import Index
 
 _GRADES = {0.35: "Good", 0.7: "Fair", 0.95: "Weak", np.inf: "No better than climatology"}
@@ -73,7 +73,7 @@ def _troubles(index: Index) -> Iterator[str]:
         f"go beyond the longest gap that was validated, {validation.longest_gap} months": [
             item.month
             for item in items
-            if sum(v for k, v in item.quality.flag_shares.items() if "extrapolated" in k)
+            if sum(item.quality.flag_shares.get(name, 0) for name in flags.EXTRAPOLATED)
             >= _NOTABLE_SHARE
         ],
         "were made with a predictor that was broken or far from its usual range": [

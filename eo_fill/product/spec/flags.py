@@ -11,6 +11,7 @@ ADJUSTED = np.uint8(100)
 
 _NAMED = {int(flag): flag.name.lower() for flag in Flag} | {int(ADJUSTED): "observed_adjusted"}
 MEANINGS = dict(sorted(_NAMED.items()))
+EXTRAPOLATED = MEANINGS[Flag.EXTRAPOLATED], MEANINGS[Flag.EXTRAPOLATED_CLIMATOLOGY]
 
 
 def is_observed(flag: Any) -> Any:
@@ -23,7 +24,3 @@ def is_filled(flag: Any) -> Any:
 
 def is_empty(flag: Any) -> Any:
     return (flag == int(Flag.OUTSIDE_DOMAIN)) | (flag == int(Flag.UNOBSERVED_SEASON))
-
-
-def is_extrapolated(flag: Any) -> Any:
-    return (flag == int(Flag.EXTRAPOLATED)) | (flag == int(Flag.EXTRAPOLATED_CLIMATOLOGY))

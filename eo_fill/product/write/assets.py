@@ -70,9 +70,7 @@ def write_item(
     values = picture.arrange(fields["values"])
     thumbnail = pictures.map_png(values, pictures.colour_range(values), _THUMBNAIL_WIDTH)
     assets["thumbnail"] = stored(month, ".png", thumbnail)
-    preview, ranges = previews.preview(spec.cells, fields, usual)
-    assets["preview"] = stored(f"{month}_preview", ".png", preview)
-    return Item(
+    item = Item(
         month=month,
         key=key,
         content=content,
@@ -80,8 +78,8 @@ def write_item(
         area_means=_area_means(spec, fields),
         assets=assets,
         tiles=tiles,
-        preview_ranges=ranges,
     )
+    return _add_preview(store, spec, item, fields, usual)
 
 
 def with_preview(store: Store, spec: LayerSpec, item: Item, usual: np.ndarray) -> Item:
@@ -89,6 +87,12 @@ def with_preview(store: Store, spec: LayerSpec, item: Item, usual: np.ndarray) -
     if "preview" in item.assets:
         return item
     fields = {name: TiledField(store, spec.cells, [item], name).whole_map(0) for name in cf.FIELDS}
+    return _add_preview(store, spec, item, fields, usual)
+
+
+def _add_preview(
+    store: Store, spec: LayerSpec, item: Item, fields: dict[str, np.ndarray], usual: np.ndarray
+) -> Item:
     preview, ranges = previews.preview(spec.cells, fields, usual)
     added = {"preview": _stored(store, spec.name, f"{item.month}_preview", ".png", preview)}
     return item.model_copy(update={"assets": item.assets | added, "preview_ranges": ranges})
