@@ -13,8 +13,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/eo-fill demo
 
-# One thread each, as on a Dask worker: on small matrices more only get in each other's way.
+# Compiled first, since tests start many processes. One thread each, as on a Dask worker.
 test: install
+	$(BIN)/python -m compileall -q eo_fill flows
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup
 
 bench: install

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import ingest, joining, members, monthly, whole_job
+from benchmarks import alternatives, ingest, joining, members, monthly, whole_job
 from benchmarks.measuring import hardware, row
 from benchmarks.whole_job import DEGREE, FULL, SHORT
 from eo_fill.compute.local_cluster import KEEP_FREED_MEMORY, visible_gpus
@@ -20,7 +20,10 @@ PARTS = {
     "days": "a year of daily files",
     "members": "ensemble members of a month and of a point",
     "step": "a training step of the paper's U-Net",
-    "degree": f"the whole job at {DEGREE}, and the paper preset",
+    "sst": "`fill` on real sea temperature, against pyDINEOF",
+    "demo": "`fill` on the demo's data, against the demo of 0.2.0",
+    "world": "a run on real global NDVI, against 0.2.0",
+    "degree": f"the whole job at {DEGREE}",
     "short": f"the whole job at {SHORT}",
     "full": f"the whole job at {FULL}",
     "monthly": "new months, on the projects that `short` and `full` leave",
@@ -42,9 +45,14 @@ def measure(parts: list[str], scratch: Path, data: Path) -> None:
         # A process of its own, so that both sides run with the allocator as workers have it.
         command = sys.executable, "-m", "benchmarks.training_step"
         subprocess.run(command, env=os.environ | KEEP_FREED_MEMORY, check=True)
+    if "sst" in parts:
+        alternatives.sea_temperature(scratch, data)
+    if "demo" in parts:
+        alternatives.demo(scratch)
+    if "world" in parts:
+        alternatives.world(scratch, data)
     if "degree" in parts:
         degree = whole_job.whole_job(scratch, DEGREE)
-        whole_job.paper_preset(DEGREE.project(scratch), degree)
     if "short" in parts:
         whole_job.whole_job(scratch, SHORT)
     if "full" in parts:
@@ -76,12 +84,14 @@ def main() -> None:
         parser.error(f"there is no part {unknown.pop()}")
     if options.gpu and not visible_gpus():
         parser.error("torch sees no GPU. Check the driver, and that torch is a CUDA build")
-    if {"ingest", "tiles"} & {*parts} and not (options.data / "neo").is_dir():
-        parser.error(f"ingest and tiles need the real files in {options.data}")
+    real = {"ingest", "tiles", "sst", "world"}.intersection(parts)
+    if real and not (options.data / "neo").is_dir():
+        parser.error(f"the real files for {', '.join(sorted(real))} are not in {options.data}")
     if "tiles" in parts and not shutil.which("gdalwarp"):
         parser.error("tiles needs gdalwarp, such as from Debian's gdal-bin")
     with tempfile.TemporaryDirectory(prefix="eo-fill-bench-") as folder:
         scratch = (options.keep or Path(folder)).resolve()
+        scratch.mkdir(parents=True, exist_ok=True)
         for part, source, size in (
             ("monthly", "short", SHORT),
             ("monthly", "full", FULL),

@@ -62,7 +62,8 @@ def row(work: str, figure: str, against: str = "", result: str = "") -> None:
 
 
 def compared(work: str, ours: float, against: str, theirs: float) -> None:
-    row(work, f"{ours:.3g} s", f"{against}: {theirs:.3g} s", f"{theirs / ours:.1f}x faster")
+    result = f"{theirs / ours:.1f}x faster" if ours < theirs else f"{ours / theirs:.1f}x slower"
+    row(work, f"{ours:.3g} s", f"{against}: {theirs:.3g} s", result)
 
 
 def hardware() -> str:

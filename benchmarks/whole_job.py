@@ -1,7 +1,6 @@
 """The whole job on the synthetic archive: its time and memory, and the signal that it recovers."""
 
 import shutil
-import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,20 +9,9 @@ import numpy as np
 from benchmarks import synthetic_neo
 from benchmarks.measuring import EO_FILL, Run, row, run
 from eo_fill import open_layer
-from eo_fill.archive import Archive
-from eo_fill.compute.cluster import open_cluster
-from eo_fill.config.presets import PAPER
-from eo_fill.config.project import load_project
 from eo_fill.core.metrics import error_sums, total
 from eo_fill.core.months import Month, month_range, ordinal
 from eo_fill.model.data.climatology import SeasonalSums
-from eo_fill.model.data.patches import Setup
-from eo_fill.model.topology import AH, E
-from eo_fill.operations.stages import roles_of
-from eo_fill.training.link_training import Budget
-from eo_fill.training.plan import TrainingPlan
-from eo_fill.training.splits import plan_split
-from eo_fill.training.step_cache import StepCache
 
 ENDED = "lai", "co"
 RECOVERED = 0.8
@@ -95,42 +83,3 @@ def _planted_signal(folder: Path, layer: str, size: Size) -> None:
         f"the least possible: {floor:.3f}",
         f"{share:.0%}: {'recovered' if share >= RECOVERED else 'NOT recovered'}",
     )
-
-
-def paper_preset(file: Path, ours: Run) -> None:
-    """Time an epoch of an E and an AH link, and count the epochs of the preset's links.
-
-    Teachers, pseudolabels and publishing count as free, and every worker as always busy.
-    """
-    project = load_project(file)
-    archive = Archive(project.folder / "archive.zarr")
-    roles, one_epoch = roles_of(project, archive), replace(PAPER.schedule, epochs=1)
-    setup, split = Setup.of(archive, roles, PAPER.method), plan_split(archive, roles, PAPER)
-
-    def steps(months: int) -> int:
-        return Budget(one_epoch, setup.shape, setup.size, months).steps_an_epoch
-
-    labelled = {name: len(set(archive.months(name)) - split.held_out) for name in roles.outputs}
-    with open_cluster(project.compute, project.state_folder) as executor:
-        work = project.folder / "paper"
-        step_cache = StepCache(work, setup, executor)
-        plan = TrainingPlan(step_cache, archive, replace(PAPER, schedule=one_epoch), split)
-        artifacts, output, step_seconds = plan.climatologies(split.held_out), roles.outputs[0], {}
-        step_cache.wait("Preparing")
-        for link in plan.links[output][0], plan.links[output][-2]:
-            start = time.perf_counter()
-            plan.train(link, artifacts, 1)
-            step_cache.wait("Training")
-            step_seconds[link.kind] = (time.perf_counter() - start) / steps(labelled[output])
-        workers = executor.workers
-    shutil.rmtree(work)
-
-    edges = len(roles.inputs) * step_seconds[E]
-    links = edges + (len(roles.outputs) - 1) * step_seconds[E] + 2 * step_seconds[AH]
-    epochs = PAPER.schedule.epochs / workers
-    first = epochs * links * sum(map(steps, labelled.values()))
-    taught = len(roles.outputs) * steps(len(setup.months) - len(split.check))
-    all_three = first + epochs * (links + edges) * taught
-    for title, theirs in (("first iteration", first), ("three iterations", all_three)):
-        against = f"the `paper` preset's {title}: {theirs / 3600:.0f} h"
-        row("The same", "", against, f"{theirs / ours.seconds:.0f}x faster")

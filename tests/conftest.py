@@ -31,8 +31,8 @@ def pytest_configure(config):
         NETRC=f"{home.name}/netrc",
         DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED="False",
         AWS_EC2_METADATA_DISABLED="true",
-        AWS_ACCESS_KEY_ID="testing",
-        AWS_SECRET_ACCESS_KEY="testing",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     )
 
 
@@ -48,6 +48,20 @@ def loopback_only():
 
     with patch("socket.getaddrinfo", guarded):
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """Only a power cut could tell, and the waits add up to half a minute."""
+    with patch("os.fsync", os.fstat):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def blank_charts(request, monkeypatch):
+    """Drawing the report's charts is a third of a tiny release. The product's tests draw them."""
+    if request.path.parent.name in ("flows", "operations", "sources"):
+        monkeypatch.setattr("eo_fill.product.report.page.embed_figure", lambda figure, text: text)
 
 
 @pytest.fixture(scope="session")
@@ -82,18 +96,20 @@ def flows(session_flows, prefect_url, dask_cluster):
 
 
 def turned_down(preset):
-    """With few rounds in each of the method's fixed loops."""
+    """With few rounds in each of the method's fixed loops, and few terms and samples."""
     method = preset.method
+    few_terms = {"most_terms": 64, "field_terms": 8, "joint_terms": 2}
     fewer = replace(
         method,
-        regression=replace(method.regression, tuning_steps=2, tuning_cells=128),
-        trees=replace(method.trees, rounds=10),
+        regression=replace(method.regression, tuning_steps=2, tuning_cells=64, **few_terms),
+        trees=replace(method.trees, rounds=10, cells=10_000),
         teacher=replace(method.teacher, steps=10),
-        kriging=replace(method.kriging, tuning_steps=2, tuning_blocks=8),
+        kriging=replace(method.kriging, tuning_steps=1, tuning_blocks=4),
     )
-    folds = preset.folds and replace(preset.folds, counts=(2, 2))
-    schedule = replace(preset.schedule, step_limits=(4, 4))
-    return replace(preset, method=fewer, schedule=schedule, folds=folds)
+    folds = preset.folds and replace(preset.folds, counts=(1, 1))
+    schedule = replace(preset.schedule, step_limits=(4, 4), batch_cells=1024)
+    selection = preset.selection and replace(preset.selection, most_predictors=3, most_sets=2)
+    return replace(preset, method=fewer, schedule=schedule, folds=folds, selection=selection)
 
 
 @pytest.fixture(scope="session", autouse=True)

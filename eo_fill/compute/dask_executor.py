@@ -1,18 +1,15 @@
 """The executor that sends tasks to a Dask cluster, and waits for as long as that has workers."""
 
-import gc
 import time
 import uuid
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Generator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from distributed import Client, Future, Worker
 
-from eo_fill.compute.executor import Task, check_libraries
-from eo_fill.compute.gpu import ACCELERATED, gpu_allowed
+from eo_fill.compute.executor import Task, check_libraries, perform
 from eo_fill.core.errors import EoFillError
 
 PATIENCE_SECONDS = 180.0
@@ -36,19 +33,16 @@ class DaskExecutor:
         self.client.run(_check_worker)
         check_libraries("this machine", ("torch", "matplotlib"))
 
-    def _on_gpu(self, task: Task) -> bool:
-        return self.gpus > 0 and task.work in ACCELERATED
-
     def run(self, tasks: Iterable[Task]) -> Generator[Any]:
         pending: dict[Task, Future] = {}
         for task in tasks:
             pending[task] = self.client.submit(
-                _call,
+                perform,
                 task.call,
-                self._on_gpu(task),
+                task.needs_gpu(self.gpus),
                 *(pending[other] for other in task.after),
                 key=f"{task.work.__name__}-{uuid.uuid4().hex}",
-                resources=self.resources | ({"GPU": 1} if self._on_gpu(task) else {}),
+                resources=self.resources | ({"GPU": 1} if task.needs_gpu(self.gpus) else {}),
             )
         watch = _WorkerWatch(self.client)
         try:
@@ -60,7 +54,7 @@ class DaskExecutor:
                     if pending[task].status == "error":
                         raise
                     # Dask itself would hold a task for ever that no worker can take.
-                    watch.check(needs_gpu=any(map(self._on_gpu, pending)))
+                    watch.check(needs_gpu=any(one.needs_gpu(self.gpus) for one in pending))
                 else:
                     del pending[task]
                     yield result
@@ -70,23 +64,6 @@ class DaskExecutor:
 
 def _check_worker(dask_worker: Worker) -> None:
     check_libraries(f"worker {dask_worker.address}", _LIBRARIES)
-
-
-@cache
-def _exempt_libraries() -> None:
-    """Searching their objects for cycles would take a tenth of a second every time."""
-    gc.collect()
-    gc.freeze()
-
-
-def _call(call: Callable[[], object], on_gpu: bool, *after: object) -> object:
-    _exempt_libraries()
-    try:
-        with gpu_allowed(on_gpu):
-            return call()
-    finally:
-        # Caches of maps refer to their owners, and Python leaves such cycles lying for long.
-        gc.collect()
 
 
 class _WorkerWatch:

@@ -13,7 +13,8 @@ from typing import Any, Protocol
 from eo_fill.compute.gpu import ACCELERATED, cuda_fault, gpu_allowed
 from eo_fill.core.errors import EoFillError
 
-_LARGE_TASK_SECONDS = 3
+_COLLECTING_SECONDS = 5  # a collection takes a fifth of a second
+_last_collected = time.monotonic()
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,22 @@ class Task:
     @classmethod
     def of(cls, work: Callable[..., object], *arguments: object) -> Task:
         return cls(partial(work, *arguments), work)
+
+    def needs_gpu(self, gpus: int) -> bool:
+        return gpus > 0 and self.work in ACCELERATED
+
+
+def perform(call: Callable[[], object], on_gpu: bool, *earlier_results: object) -> object:
+    """What a worker does with a task. Dask orders tasks by handing them those results."""
+    global _last_collected
+    try:
+        with gpu_allowed(on_gpu):
+            return call()
+    finally:
+        # Caches of maps refer to their owners, and Python leaves such cycles lying for long.
+        if time.monotonic() - _last_collected > _COLLECTING_SECONDS:
+            gc.collect()
+            _last_collected = time.monotonic()
 
 
 class Executor(Protocol):
@@ -72,19 +89,10 @@ class LocalExecutor:
                 ready = [task for task in waiting if done.issuperset(task.after)]
                 for task in ready[: self.workers - len(running)]:
                     waiting.remove(task)
-                    running[pool.submit(self._call, task)] = task
+                    running[pool.submit(perform, task.call, task.needs_gpu(self.gpus))] = task
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     done.add(running.pop(future))
                     yield future.result()
-
-    def _call(self, task: Task) -> object:
-        began = time.monotonic()
-        with gpu_allowed(self.gpus > 0 and task.work in ACCELERATED):
-            result = task.call()
-        # Caches of maps refer to their owners, and Python leaves such cycles lying for long.
-        if time.monotonic() - began > _LARGE_TASK_SECONDS:
-            gc.collect()
-        return result
 
 
 def local_executor(workers: int | None) -> LocalExecutor:

@@ -7,6 +7,7 @@ import sys
 import threading
 from typing import Any
 
+import dask
 from dask.system import CPU_COUNT
 from distributed import Nanny, Scheduler, Security, SpecCluster
 from distributed.system import MEMORY_LIMIT
@@ -58,6 +59,7 @@ def main(config: ComputeConfig) -> None:
     watcher = threading.Thread(target=_end_with_run, daemon=True)
     watcher.start()
     os.environ.update(KEEP_FREED_MEMORY)
+    dask.config.set({"distributed.worker.profile.enabled": False})  # no dashboard would show it
     # A scheduler runs whatever it is sent, so other users of this machine must not reach it.
     security = Security.temporary()
     private = {

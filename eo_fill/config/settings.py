@@ -7,7 +7,7 @@ leaves old ones as they were. Raise METHOD_REVISION for a change to the code tha
 from dataclasses import dataclass, field
 from typing import Literal
 
-METHOD_REVISION = 3
+METHOD_REVISION = 4
 
 EnsembleKind = Literal[
     "NGC", "CShift", "XGB-L", "XGB-T", "S-Mean", "S-LR_FW", "S-NN_DW", "S-NN_DPW", "S-NN_D"

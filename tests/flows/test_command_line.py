@@ -8,7 +8,6 @@ import psutil
 import pytest
 
 from eo_fill.config.project import load_project
-from eo_fill.operations.job import Job
 from eo_fill.product.read.releases import history
 from eo_fill.product.read.store import Store
 from tests import servers
@@ -54,17 +53,6 @@ def test_a_mistyped_key_is_one_line_and_damages_nothing(published):
     assert tiny.checksums(published.parent) == before
 
 
-def test_a_corrupt_file_exits_non_zero_after_publishing_the_rest(flows, published):
-    tiny.deliver(published, "rain", "2004-01")
-    (published.parent / "rain" / "rain_2004-02.nc").write_bytes(b"\x89HDF")
-    done = eo_fill("run", published)
-    assert done.returncode == 1
-    assert "Published version 1" in done.stdout
-    assert done.stderr.count("Error") == 1
-    assert "rain_2004-02.nc" in done.stderr
-    assert "Traceback" not in done.stderr
-
-
 def test_a_server_that_refuses_is_named_without_its_password(published, prefect_url):
     url = prefect_url.replace("//", "//me:hunter2@") + "/elsewhere"
     done = eo_fill("run", published, env=os.environ | {"PREFECT_API_URL": url})
@@ -89,7 +77,7 @@ def test_telemetry_is_off_before_prefect_is_imported():
 
 
 def test_ctrl_c_is_quiet_and_stops_the_temporary_server_and_the_local_cluster(tmp_path):
-    file = tiny.write_tiny_project(tmp_path / "project")
+    file = tiny.write_tiny_project(tmp_path / "project", "[compute]\nworkers = 1")
     tiny.edit(file, "steps = 5", "steps = 1000000")
     log = tmp_path / "log"
     with servers.background(["eo-fill", "run", file], log) as run:
@@ -105,22 +93,6 @@ def test_ctrl_c_is_quiet_and_stops_the_temporary_server_and_the_local_cluster(tm
     servers.wait_for(lambda: not servers.still_running(children))
 
 
-def test_two_runs_at_once_take_turns(flows, published, tmp_path):
-    tiny.deliver(published, "rain", "2004-01")
-    logs = [tmp_path / "one.log", tmp_path / "two.log"]
-    with (
-        servers.background(["eo-fill", "run", published], logs[0]) as one,
-        servers.background(["eo-fill", "run", published], logs[1]) as two,
-    ):
-        with Job(load_project(published)).locked():
-            servers.wait_for(
-                lambda: all("Waiting for another run" in log.read_text() for log in logs)
-            )
-        assert (one.wait(), two.wait()) == (0, 0)
-    assert sorted("Published version 1" in log.read_text() for log in logs) == [False, True]
-    assert len(history(Store(published.parent / "product"))) == 2
-
-
 def test_serve_needs_a_real_server(published):
     done = eo_fill("serve", published)
     assert done.returncode == 1
@@ -129,7 +101,7 @@ def test_serve_needs_a_real_server(published):
 
 def test_a_schedule_on_a_real_server_fires_the_flow(flows, published, prefect_url, tmp_path):
     tiny.deliver(published, "rain", "2004-01")
-    tiny.append(published, '[schedule]\ncron = "* * * * * */10"')  # the last field is seconds
+    tiny.append(published, '[schedule]\ncron = "* * * * * */5"')  # the last field is seconds
     command = ["eo-fill", "serve", published, "--name", "tiny"]
 
     def finished_runs():

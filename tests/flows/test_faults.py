@@ -6,6 +6,7 @@ import pytest
 
 from tests import fault_campaign
 from tests import tiny_project as tiny
+from tests.operating import direct
 
 
 def test_a_killed_run_leaves_a_whole_release_and_resumes_exactly(flows, published, tmp_path):
@@ -16,6 +17,6 @@ def test_a_killed_run_leaves_a_whole_release_and_resumes_exactly(flows, publishe
 
     # The trial's checks can fail: a product that is neither release is noticed.
     tiny.deliver(published, "rain", "2004-07")
-    flows.run(published)
+    direct.run(published)
     with pytest.raises(AssertionError, match="neither"):
         fault_campaign.check_survival(step, published)

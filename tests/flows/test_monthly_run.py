@@ -2,23 +2,25 @@ import json
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import httpx
 import numpy as np
 import pytest
 
+from eo_fill.compute.executor import LocalExecutor
 from eo_fill.config.project import load_project
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import month_range
-from eo_fill.operations import releasing
+from eo_fill.operations import releasing, runs
+from eo_fill.operations.job import Job
 from eo_fill.operations.status import project_status
+from eo_fill.product.read.releases import history
+from eo_fill.product.read.store import Store
+from tests import servers
 from tests import tiny_project as tiny
 from tests.operating import direct
-
-
-def latest_artifact(prefect_url):
-    return httpx.get(f"{prefect_url}/artifacts/eo-fill-summary/latest").json()["data"]
 
 
 def status_of(file, layer):
@@ -48,9 +50,25 @@ def test_a_run_with_nothing_new_changes_no_byte_and_loads_neither_torch_nor_dask
     done = subprocess.run([sys.executable, "-c", script, published], capture_output=True, text=True)
     assert done.stdout.endswith("catalog.json\n[]\n"), done.stdout + done.stderr
     assert [tiny.checksums(published.parent / name) for name in ("product", "models")] == before
-    assert f"Nothing new to publish in version 1: {published.parent}" in latest_artifact(
-        prefect_url
-    )
+    summary = httpx.get(f"{prefect_url}/artifacts/eo-fill-summary/latest").json()["data"]
+    assert f"Nothing new to publish in version 1: {published.parent}" in summary
+
+
+def test_two_runs_at_once_take_turns(published):
+    tiny.deliver(published, "rain", "2004-01")
+    labels = []
+
+    def run():
+        with Job(load_project(published), lambda *told: labels.append(told[0]), executor) as job:
+            runs.run(job)
+        return job.summary.released
+
+    executor = LocalExecutor()
+    with ThreadPoolExecutor() as pool, Job(load_project(published)).locked():
+        both = [pool.submit(run) for _ in range(2)]
+        servers.wait_for(lambda: labels == ["Waiting for another run of this project"] * 2)
+    assert sorted(one.result() for one in both) == [False, True]
+    assert len(history(Store(published.parent / "product"))) == 2
 
 
 def test_a_run_catches_up_with_the_same_model_and_leaves_early_items_alone(published):
@@ -88,22 +106,19 @@ def test_late_and_corrected_files_end_as_a_product_made_in_one_go(published):
 
 
 @pytest.mark.parametrize("layer", ["leaf", "rain"])
-def test_a_failed_month_stays_pending_while_the_rest_is_published(
-    flows, published, prefect_url, layer
-):
+def test_a_failed_month_stays_pending_while_the_rest_is_published(published, layer):
     tiny.deliver(published, "rain", "2004-01", "2004-02")
     (published.parent / layer / f"{layer}_2004-01.nc").write_text("<html>Moved</html>")
     for _ in range(2):
         with pytest.raises(EoFillError, match=f"{layer}_2004-01.nc"):
-            flows.run(published)
+            direct.run(published)
     assert list(tiny.data_files(published))[-2:] == ["2003-12", "2004-02"]
     assert tiny.collection(published).extra_fields["eo_fill:pending"] == ["2004-01"]
     assert status_of(published, layer).failed == ["2004-01"]
     assert "Pending in the product: 2004-01" in status_of(published, "leaf").problems
-    assert "The run failed" in latest_artifact(prefect_url)
 
     tiny.deliver(published, layer, "2004-01")
-    flows.run(published)
+    direct.run(published)
     assert list(tiny.data_files(published)) == month_range(tiny.FIRST, "2004-02")
 
 

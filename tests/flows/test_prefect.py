@@ -80,10 +80,12 @@ def test_a_passing_fault_is_retried_and_a_lasting_one_fails_its_layers_task(
         service.faults["2002-02"] = [503] * http.ATTEMPTS
         with pytest.raises(EoFillError, match=r"^layers.leaf: leaf/leaf_2003-09.nc[^\n]*$"):
             flows.ingest(file)
-    tasks = Run(prefect_url, file).tasks("Ingest leaf")
+    tasks = (run := Run(prefect_url, file)).tasks("Ingest leaf")
     states = {name: (task["state_type"], task["run_count"]) for name, task in tasks.items()}
     assert states == {"Ingest rain": ("COMPLETED", 2), "Ingest leaf": ("FAILED", 1)}
     assert "leaf_2003-09.nc" in tasks["Ingest leaf"]["state"]["message"]
+    artifacts = {artifact["key"]: artifact for artifact in run.ask("artifacts", run.own)}
+    assert "The run failed" in artifacts["eo-fill-summary"]["data"]
 
 
 def test_a_failed_run_is_posted_to_the_webhook_and_a_good_one_is_not(flows, published, prefect_url):

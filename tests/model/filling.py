@@ -13,10 +13,12 @@ from tests.synthetic_record import MONTHS, MemoryCube
 
 def thorough(steps=10):
     """For tests of skill: with enough of the tuning, which other tests turn down."""
-    quick, method = ModelConfig(steps=steps).settings(), STANDARD.method
+    method = (quick := ModelConfig(steps=steps).settings()).method
     regression = replace(method.regression, tuning_steps=12, tuning_cells=256)
     kriging = replace(method.kriging, tuning_steps=12, tuning_blocks=48)
-    return replace(quick, method=replace(quick.method, regression=regression, kriging=kriging))
+    method = replace(method, regression=regression, kriging=kriging)
+    folds = replace(quick.folds, counts=(2, 2))
+    return replace(quick, method=method, folds=folds, selection=STANDARD.selection)
 
 
 def filled(model, layers, layer, months=np.s_[:]):

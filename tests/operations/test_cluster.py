@@ -4,6 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from itertools import pairwise
+from unittest.mock import patch
 
 import psutil
 import pytest
@@ -19,6 +20,7 @@ from eo_fill.compute.local_cluster import KEEP_FREED_MEMORY, worker_options
 from eo_fill.config.project import load_project
 from eo_fill.config.tables import ComputeConfig
 from eo_fill.core.errors import EoFillError
+from eo_fill.operations import runs
 from eo_fill.operations.job import Job
 from tests import servers
 from tests import tiny_project as tiny
@@ -43,6 +45,11 @@ def refusal(folder, **keys):
     with pytest.raises(EoFillError) as caught, open_cluster(ComputeConfig(**keys), folder):
         pass
     return str(caught.value)
+
+
+def run_on(cluster, file):
+    with patch.dict(os.environ, EO_FILL_SCHEDULER=cluster.address), Job(load_project(file)) as job:
+        runs.run(job)
 
 
 def test_each_gpu_gets_one_worker_and_the_other_cores_one_each():
@@ -80,10 +87,10 @@ def test_a_worker_with_threads_runs_one_task_at_a_time(dask_cluster, tmp_path):
         assert worker != next_worker or end <= start
 
 
-def test_a_cluster_without_the_gpus_asked_for_fails_before_ingest(flows, tmp_path):
+def test_a_cluster_without_the_gpus_asked_for_fails_before_ingest(dask_cluster, tmp_path):
     file = tiny.write_tiny_project(tmp_path, "[compute]\ngpus = 1")
     with pytest.raises(EoFillError, match=r"compute.gpus asks for 1, but the cluster has 0"):
-        flows.run(file)
+        run_on(dask_cluster, file)
     assert not (tmp_path / "archive.zarr").exists()
 
 
@@ -111,10 +118,9 @@ def test_a_worker_that_cannot_see_the_project_is_named(dask_cluster, tmp_path, m
 
 
 def test_killing_a_gpu_worker_mid_run_costs_only_its_task(
-    flows, published, empty_cluster, tmp_path, monkeypatch
+    published, empty_cluster, tmp_path, monkeypatch
 ):
     workers = [empty_cluster.add_worker("--resources", "GPU=1") for _ in range(2)]
-    monkeypatch.setenv("EO_FILL_SCHEDULER", empty_cluster.address)
     monkeypatch.setattr(cluster_module, "cuda_fault", lambda: None)  # as if they had GPUs
     file = tiny.write_tiny_project(tmp_path / "disturbed")
 
@@ -135,7 +141,7 @@ def test_killing_a_gpu_worker_mid_run_costs_only_its_task(
         ThreadPoolExecutor() as pool,
     ):
         killing = pool.submit(kill_a_busy_worker, client)
-        flows.run(file)
+        run_on(empty_cluster, file)
         assert killing.result()["GPU"] == 1
         assert len(client.nthreads()) == 1
     assert not tiny.differing_months(tiny.published_values(published), tiny.published_values(file))
@@ -203,13 +209,10 @@ def test_a_gpu_counts_only_if_it_runs_a_kernel_and_zero_means_none(empty_cluster
         assert device_used(None, mark=lambda work: work) == ("cpu", [])
 
 
-def test_a_library_that_cannot_load_is_reported_before_training(
-    flows, empty_cluster, tmp_path, monkeypatch
-):
+def test_a_library_that_cannot_load_is_reported_before_training(empty_cluster, tmp_path):
     (tmp_path / "xgboost.py").write_text("raise ValueError('libomp.dylib\\nwas not found')")
     empty_cluster.add_worker(PYTHONPATH=str(tmp_path))
-    monkeypatch.setenv("EO_FILL_SCHEDULER", empty_cluster.address)
     file = tiny.write_tiny_project(tmp_path / "project")
     with pytest.raises(EoFillError, match=r"xgboost cannot be loaded \(libomp.dylib was not found"):
-        flows.run(file)
+        run_on(empty_cluster, file)
     assert not (file.parent / "models").exists()

@@ -1,12 +1,12 @@
-from eo_fill.config.tables import ModelConfig
 from eo_fill.training.disk_space import bytes_needed, describe_need
 from eo_fill.training.train import train_model
+from tests.model.filling import thorough
 from tests.synthetic_record import Counting, MemoryCube, roles_of, synthetic_layers
 
 
 def test_the_estimate_is_within_a_factor_of_two_of_what_training_writes(tmp_path):
-    layers, sizes = synthetic_layers((24, 32)), []
-    cube, roles, settings = MemoryCube(layers), roles_of(layers), ModelConfig().settings()
+    layers, sizes = synthetic_layers((16, 24)), []
+    cube, roles, settings = MemoryCube(layers), roles_of(layers), thorough(steps=1)
 
     def measure(label, done, total):
         if done == total:

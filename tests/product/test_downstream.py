@@ -52,7 +52,7 @@ def test_verify_lists_every_fault(published):
 def test_verify_checks_the_schemas(published):
     (snapshot,) = published.root.glob("catalog-*.json")
     snapshot.write_text(snapshot.read_text().replace('"description"', '"summary"'))
-    with pytest.raises(EoFillError, match="'description' is a required property"):
+    with pytest.raises(EoFillError, match='"description" is a required property'):
         run("verify", published.root)
 
 

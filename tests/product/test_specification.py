@@ -13,6 +13,7 @@ from eo_fill.model.manifest import Validation
 from eo_fill.product.read.store import Store
 from eo_fill.product.read.verification import verify_published
 from eo_fill.product.spec import flags
+from eo_fill.product.spec.schemas import schema_fault
 from tests.product.specification import FOLDER, publish_example, schemas
 
 EXAMPLE = FOLDER / "example"
@@ -49,6 +50,21 @@ def test_real_output_equals_the_example_and_meets_the_schema(fresh, kind):
     assert schema == schemas()[f"{kind}.json"]
     jsonschema.validate(json.loads(text_of(fresh, kind)), schema)
     assert without_encoding(text_of(fresh, kind)) == without_encoding(text_of(EXAMPLE, kind))
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "schema"),
+    [
+        ("catalog", {"id": ""}, "catalog.json at $.id"),
+        ("collection", {"extent": {}}, "collection.json at $.extent"),
+        ("item", {"properties": {"datetime": "soon"}}, "item.json at $.properties"),
+        ("collection", {"deprecated": "no"}, "version/v1.2.0"),
+    ],
+)
+def test_a_document_that_breaks_stac_or_an_extension_is_found(kind, change, schema):
+    document = json.loads(text_of(EXAMPLE, kind))
+    assert schema_fault(document) is None
+    assert schema in schema_fault(document | change)
 
 
 def test_real_netcdf_equals_the_example(fresh):

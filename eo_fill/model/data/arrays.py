@@ -15,7 +15,8 @@ FEW_VALUES = 16_000
 
 def tensor(values: np.ndarray) -> Tensor:
     """Shares memory with a contiguous array, which may be read-only: never write to the result."""
-    return torch.from_dlpack(np.ascontiguousarray(values))
+    values = np.ascontiguousarray(values)
+    return torch.from_numpy(values) if values.flags.writeable else torch.from_dlpack(values)
 
 
 def to_half(values: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ MonthlyMaps = Callable[[int], np.ndarray]
 """Gives the (lat, lon) map for a month's ordinal."""
 
 BATCH_CELLS = 200_000
+_COMBINED = 10_000_000  # values that are converted at once
 
 
 @dataclass(frozen=True)
@@ -174,6 +175,19 @@ class Patch:
         else:
             values = torch.from_numpy(field.take(self.cells))
         return values.float().expand(self.shape)
+
+    def combine(self, weights: torch.Tensor, maps: np.ndarray, rows: list[int]) -> torch.Tensor:
+        """Sums of these rows of (row, cell) `maps`, with weights that are (sum, month, row)."""
+        total = torch.zeros(len(weights), len(self.months), self.cells[0].size)
+        cells, count = self.cells.reshape(len(self.cells), -1), _COMBINED // self.cells.size + 1
+        for start in range(0, len(rows), count):
+            own, share = rows[start : start + count], weights[..., start : start + count]
+            if self.is_whole and not self.halo:
+                total.flatten(0, 1).addmm_(share.flatten(0, 1), tensor(maps[own]).float())
+            else:
+                cut = tensor(maps[np.array(own)[:, None], cells[:, None]]).float()
+                total += (share[:, :, None] @ cut)[:, :, 0]
+        return total.view(-1, *self.shape)
 
     def by_season(self, maps: np.ndarray) -> torch.Tensor:
         """Cut from twelve maps, one for each calendar month."""

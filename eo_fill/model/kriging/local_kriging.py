@@ -7,6 +7,7 @@ Each small block of cells is solved from a bounded set of neighbours, so cost gr
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from eo_fill.model.data.patches import Setup
 from eo_fill.model.kriging.neighbourhoods import Blocks, Neighbourhoods
 from eo_fill.model.regression.solving import Cholesky, products
 
-BLOCKS_AT_ONCE = 32
+BLOCKS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,23 @@ def _by_distance(blocks: Blocks, parameters: Tensor) -> tuple[Tensor, Tensor]:
     stationary = smooth_share * (1 + reach) * torch.exp(-reach)
     stationary = stationary + rough_share * torch.exp(-distance / rough_length)
     places, size = blocks.rows * len(steps) + blocks.columns, len(steps) ** 2
-    centred = torch.from_numpy(places + table[:, None] * size + size // 2).int()
-    pairs = centred[..., None] - torch.from_numpy(places[:, None, : blocks.neighbours]).int()
-    return (
-        tapered.index_select(0, pairs.flatten()).view(pairs.shape),
-        stationary.index_select(0, pairs.flatten()).view(pairs.shape),
-    )
+    centred = places + table[:, None] * size + size // 2
+    pairs = centred[..., None] - places[:, None, : blocks.neighbours]
+    return _LookUp.apply(tapered, pairs), _LookUp.apply(stationary, pairs)
+
+
+class _LookUp(torch.autograd.Function):
+    """`table[places]`, which NumPy does three times as fast as torch."""
+
+    @staticmethod
+    def forward(context: Any, table: Tensor, places: np.ndarray) -> Tensor:
+        context.places, context.size = places, len(table)
+        return torch.from_numpy(table.detach().numpy().take(places, mode="wrap"))
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        sums = np.bincount(context.places.ravel(), gradients[0].numpy().ravel(), context.size)
+        return torch.from_numpy(sums).float(), None
 
 
 class System:

@@ -10,7 +10,6 @@ from functools import cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.special import ndtri
 
 from eo_fill.model.manifest import Spacing
 
@@ -80,6 +79,8 @@ def at_knots(
 @cache
 def _pool() -> np.ndarray:
     """Not from NumPy's generators, whose streams may change from one release to the next."""
+    from scipy.special import ndtri  # slow to import, and most readers draw no members
+
     bits = _scrambled(np.arange(_POOL + _MOST_COLUMNS, dtype=np.uint64)) >> np.uint64(12)
     return ndtri((bits + 0.5) / 2**52).astype(np.float32)
 

@@ -7,7 +7,7 @@ of terms has one penalty for the whole layer, learned by leaving out blocks of m
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import chain, compress
+from itertools import compress
 
 import numpy as np
 import torch
@@ -108,11 +108,16 @@ class Regression:
             return patch.with_halo(self.predict(artifact, whole))
         terms = artifact.description(RegressionDescription).terms
         shared, local = self.values(patch, terms)
-        order = sorted(range(len(terms)), key=lambda index: terms[index].is_local)
-        cycle, response = torch.zeros(patch.shape), torch.zeros(patch.shape)
-        for index, values in zip(order, chain(shared[..., None, None], local), strict=True):
-            total = cycle if terms[index].is_cycle else response
-            total.addcmul_(values, patch.take(artifact["coefficients"][index]))
+        coefficients = artifact["coefficients"]
+        places = [index for index, term in enumerate(terms) if not term.is_local]
+        # (2, month, term): the cycle's terms, and the others.
+        is_cycle = torch.tensor([terms[index].is_cycle for index in places])
+        weights = shared.T * torch.stack([is_cycle, ~is_cycle])[:, None]
+        cycle, response = patch.combine(weights, coefficients, places)
+        for index, values in zip(
+            (index for index, term in enumerate(terms) if term.is_local), local, strict=True
+        ):
+            response.addcmul_(values, patch.take(coefficients[index]))
         return cycle + response * self.season_gain(patch) - patch.by_season(self.output.cycle)
 
 

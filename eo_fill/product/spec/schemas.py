@@ -1,16 +1,13 @@
 """Checking STAC documents against the schemas that pystac carries. Nothing is downloaded.
 
-pystac's own `validate` checks and compiles each schema anew for every document, which is too slow
-for thousands of items.
+pystac's own `validate` takes milliseconds for each document, which is too slow for thousands.
 """
 
 import json
 from functools import cache
 from importlib.resources import files
 
-from jsonschema import Draft7Validator
-from jsonschema.exceptions import best_match
-from pystac.validation import JsonSchemaSTACValidator
+from jsonschema_rs import Draft7Validator, Registry
 
 from eo_fill.product.spec import stac
 
@@ -23,20 +20,22 @@ def schema_fault(document: stac.Document) -> str | None:
     validators = _validators()
     core = _CORE(_KINDS.get(document.get("type", ""), "item"))
     for uri in [core, *document.get("stac_extensions", [])]:
-        if uri in validators and (error := best_match(validators[uri].iter_errors(document))):
-            return f"breaks {uri} at {error.json_path}: {error.message[:200]}"
+        if uri in validators and (error := next(validators[uri].iter_errors(document), None)):
+            place = ".".join(map(str, ["$", *error.instance_path]))
+            return f"breaks {uri} at {place}: {error.message[:200]}"
     return None
 
 
 @cache
 def _validators() -> dict[str, Draft7Validator]:
-    bundled = JsonSchemaSTACValidator(allow_list=[])
-    folder = files("pystac.extensions.json-schema")
+    from pystac.validation.local_validator import get_local_schema_cache
+
+    schemas, folder = get_local_schema_cache(), files("pystac.extensions.json-schema")
     for name in stac.BUNDLED_EXTENSIONS:
-        schema = json.loads((folder / f"{name}.json").read_bytes())
-        bundled.schema_cache[stac.extension_uri(name)] = schema
-    registry = bundled.registry.crawl()
+        schemas[stac.extension_uri(name)] = json.loads((folder / f"{name}.json").read_bytes())
+    # Some extensions refer to PROJJSON, which is not bundled and which no document here uses.
+    registry = Registry(schemas.items(), retriever=lambda uri: {})
     return {
-        uri: Draft7Validator(schema, registry=registry)
-        for uri, schema in bundled.schema_cache.items()
+        uri: Draft7Validator(schema, registry=registry, validate_formats=False, offline=True)
+        for uri, schema in schemas.items()
     }
