@@ -38,7 +38,9 @@ else
     host=127.0.0.1
     worker_host=(--host 127.0.0.1)
 fi
-private=(--protocol tls --no-dashboard --dashboard-address 127.0.0.1:0)
+# Without this module, one broken TLS connection can break a sound one too.
+tls_fix=eo_fill.compute.tls
+private=(--protocol tls --preload "$tls_fix" --no-dashboard --dashboard-address 127.0.0.1:0)
 
 dask scheduler "${private[@]}" --host "$host" --port 0 --scheduler-file "$secrets/cluster.json" &
 
@@ -61,7 +63,7 @@ wait
 WORKERS
 srun --kill-on-bad-exit=0 --cpus-per-task="$cores" bash "$secrets/workers.sh" "$cores" \
     "${private[@]}" "${worker_host[@]}" --scheduler-file "$secrets/cluster.json" \
-    --nthreads 1 --memory-limit 0 &
+    --preload-nanny "$tls_fix" --nthreads 1 --memory-limit 0 &
 
 EO_FILL_SCHEDULER=$(python - "$secrets/cluster.json" "$((SLURM_NTASKS * cores))" <<'WAIT'
 import sys

@@ -13,6 +13,7 @@ from distributed.comm import CommClosedError
 from distributed.scheduler import NoWorkerError
 from distributed.versions import VersionMismatchWarning
 
+from eo_fill.compute import tls  # noqa: F401 (it acts on import)
 from eo_fill.compute.child_process import child_process
 from eo_fill.compute.dask_executor import DaskExecutor
 from eo_fill.compute.gpu import cuda_fault

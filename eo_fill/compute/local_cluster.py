@@ -12,6 +12,7 @@ from dask.system import CPU_COUNT
 from distributed import Nanny, Scheduler, Security, SpecCluster
 from distributed.system import MEMORY_LIMIT
 
+from eo_fill.compute import tls  # noqa: F401 (it acts on import, in the workers too)
 from eo_fill.compute.child_process import announcer, wait_for_run_to_end
 from eo_fill.config.tables import ComputeConfig
 

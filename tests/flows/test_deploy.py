@@ -75,5 +75,6 @@ def test_the_slurm_script_runs_with_a_stand_in_for_srun(flows, published, tmp_pa
     variables = (tmp_path / "env").read_text().splitlines()
     assert {f"{name}={value}" for name, value in KEEP_FREED_MEMORY.items()} <= set(variables)
     assert "tls://127.0.0.1:" in done.stderr
+    assert done.stderr.count("Import preload module: eo_fill.compute.tls") >= 5  # each process
     assert "2004-01" in tiny.data_files(published)
     assert not list(tmp_path.glob(".eo-fill-job.*"))

@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
@@ -69,6 +70,7 @@ def test_a_local_cluster_is_single_threaded_private_and_leaves_nothing_running(t
         assert cluster.client.scheduler.address.startswith("tls://127.0.0.1:")
         trimming = cluster.client.submit(os.getenv, "MALLOC_TRIM_THRESHOLD_").result()
         assert trimming == KEEP_FREED_MEMORY["MALLOC_TRIM_THRESHOLD_"]
+        assert all(cluster.client.run(lambda: "eo_fill.compute.tls" in sys.modules).values())
         started = set(psutil.Process().children(recursive=True)) - others
         sockets = [socket for process in started for socket in process.net_connections()]
         assert {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"} == {"127.0.0.1"}
