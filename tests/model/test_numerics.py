@@ -47,6 +47,18 @@ def test_every_way_of_reading_a_patch_gives_the_same_cells(width, months):
             np.testing.assert_array_equal(values, np.nan_to_num(expected))
 
 
+@quick
+@given(st.integers(3, 40), st.lists(st.integers(0, 9), min_size=1, max_size=4))
+def test_a_patch_combines_maps_as_a_loop_would(width, months):
+    setup, random, rows = replace(GLOBE, width=width), np.random.default_rng(0), [4, 0, 2]
+    maps = random.normal(size=(5, setup.size)).astype("f2")
+    weights = torch.tensor(random.normal(size=(2, len(months), len(rows)))).float()
+    windows = setup.windows(np.array(months), np.arange(len(months)) * 7, 5)
+    for patch in setup.whole(months), *setup.whole_maps(months), windows:
+        parts = [weights[..., at, None, None] * patch.take(maps[r]) for at, r in enumerate(rows)]
+        np.testing.assert_allclose(patch.combine(weights, maps, rows), sum(parts), atol=1e-5)
+
+
 def ridge_problem(terms):
     """20 labelled months of 23, two of them unobserved."""
     random = np.random.default_rng(0)

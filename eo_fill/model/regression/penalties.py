@@ -28,13 +28,12 @@ class CellSample:
     def fits(
         self, cells: Tensor | slice, terms: list[int], penalty: Tensor, block: int
     ) -> Iterator[Ridge]:
-        count, (_, every_term, length) = len(self.target[cells]), self.design.shape
-        places = torch.arange(len(self.design))[cells, None] * every_term + torch.tensor(terms)
-        design = self.design.flatten(0, 1).index_select(0, places.flatten()).view(count, -1, length)
-        months = torch.arange(length)
-        return fit_in_groups(
-            design, months, self.observed[cells], self.target[cells], penalty, block
-        )
+        count, each, months = self.design.shape
+        # In one copy, of whole rows.
+        rows = torch.arange(count)[cells, None] * each + torch.tensor(terms)
+        design = self.design.flatten(0, 1).index_select(0, rows.flatten()).view(*rows.shape, -1)
+        observed, target = self.observed[cells], self.target[cells]
+        return fit_in_groups(design, torch.arange(months), observed, target, penalty, block)
 
 
 @dataclass(frozen=True)

@@ -109,15 +109,13 @@ class Regression:
         terms = artifact.description(RegressionDescription).terms
         shared, local = self.values(patch, terms)
         coefficients = artifact["coefficients"]
-        places = [index for index, term in enumerate(terms) if not term.is_local]
-        # (2, month, term): the cycle's terms, and the others.
-        is_cycle = torch.tensor([terms[index].is_cycle for index in places])
-        weights = shared.T * torch.stack([is_cycle, ~is_cycle])[:, None]
-        cycle, response = patch.combine(weights, coefficients, places)
-        for index, values in zip(
-            (index for index, term in enumerate(terms) if term.is_local), local, strict=True
-        ):
-            response.addcmul_(values, patch.take(coefficients[index]))
+        shared_rows = [row for row, term in enumerate(terms) if not term.is_local]
+        local_rows = [row for row, term in enumerate(terms) if term.is_local]
+        is_cycle = torch.tensor([terms[row].is_cycle for row in shared_rows])
+        weights = torch.stack([shared.T * is_cycle, shared.T * ~is_cycle])
+        cycle, response = patch.combine(weights, coefficients, shared_rows)
+        for row, values in zip(local_rows, local, strict=True):
+            response.addcmul_(values, patch.take(coefficients[row]))
         return cycle + response * self.season_gain(patch) - patch.by_season(self.output.cycle)
 
 
