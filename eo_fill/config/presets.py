@@ -3,6 +3,7 @@
 from eo_fill.config.settings import (
     FoldSettings,
     InputSettings,
+    LargeRecord,
     Method,
     Network,
     RegressionSettings,
@@ -35,6 +36,7 @@ STANDARD = Settings(
             departure_penalties=(0.02, 0.25),
             plain_departure=0.75,
         ),
+        large=LargeRecord(),
     ),
     network=Network(width=8, depth=1, middle_layers=2, light=True),
     schedule=Schedule(

@@ -4,10 +4,10 @@ All of them are stored with a model and are part of its id, so a change here tra
 leaves old ones as they were. Raise METHOD_REVISION for a change to the code that alters results.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-METHOD_REVISION = 4
+METHOD_REVISION = 5
 
 EnsembleKind = Literal[
     "NGC", "CShift", "XGB-L", "XGB-T", "S-Mean", "S-LR_FW", "S-NN_DW", "S-NN_DPW", "S-NN_D"
@@ -236,6 +236,7 @@ class FoldSettings:
 
     counts: tuple[int, int] = (2, 3)  # on a large grid, and on a small one
     small_cells: int = 1_000_000
+    huge_cells: int = 10_000_000  # from which one fold has errors enough
     end: tuple[float, int] = (1 / 4, 36)
     gaps: tuple[float, int] = (1 / 8, 24)
     holes: tuple[float, int] = (1 / 3, 24)
@@ -249,7 +250,7 @@ class FoldSettings:
     fewest_scored: int = 6
 
     def count(self, cell_months: int) -> int:
-        return self.counts[cell_months <= self.small_cells]
+        return self.counts[cell_months <= self.small_cells] if cell_months < self.huge_cells else 1
 
 
 @dataclass(frozen=True)
@@ -262,8 +263,21 @@ class SelectionSettings:
     least_share: float = 0.05  # of the gaps, for a set of layers to get its own regression
     most_predictors: int = 8
     least_gain: float = 0.001
+    least_set_gain: float = 0.02  # over an earlier set whose layers the same gaps have
     least_influence: float = 0.04  # a layer with more of it is kept even without that gain
     cells: int = 384
+
+
+@dataclass(frozen=True)
+class LargeRecord:
+    """What a record makes do with once it has this many cells times months."""
+
+    cell_months: int = 4_000_000
+    most_terms: int = 112
+    tuning_cells: int = 512
+    tuning_steps: int = 20
+    neighbours: int = 96
+    residual_cells: int = 8_000_000
 
 
 @dataclass(frozen=True)
@@ -287,7 +301,23 @@ class Method:
     kriging: KrigingSettings = field(default_factory=KrigingSettings)
     intervals: IntervalSettings = field(default_factory=IntervalSettings)
     agreement_cells: int = 8192
+    statistic_sample: tuple[int, int] = (10_000_000, 48)  # cells, and the fewest months
+    large: LargeRecord | None = None
     revision: int = METHOD_REVISION
+
+    def for_size(self, cell_months: int) -> Method:
+        if not (large := self.large) or cell_months < large.cell_months:
+            return self
+        regression = replace(
+            self.regression,
+            most_terms=large.most_terms,
+            tuning_cells=large.tuning_cells,
+            tuning_steps=large.tuning_steps,
+        )
+        kriging = replace(
+            self.kriging, neighbours=large.neighbours, residual_cells=large.residual_cells
+        )
+        return replace(self, regression=regression, kriging=kriging)
 
 
 @dataclass(frozen=True)

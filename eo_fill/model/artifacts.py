@@ -31,20 +31,31 @@ def reading_model(path: Path) -> AbstractContextManager[None]:
 class StoredMaps:
     """Monthly maps held in one array. A month that it lacks has the value `absent` throughout."""
 
-    def __init__(self, maps: np.ndarray, months: Sequence[int], absent: float = np.nan) -> None:
-        self.maps, self.months, self.absent = maps, months, absent
+    def __init__(
+        self,
+        maps: np.ndarray,
+        months: Sequence[int],
+        absent: float = np.nan,
+        columns: np.ndarray | None = None,
+    ) -> None:
+        """With a map of `columns`, each month is a row, and that says where its cells are in it."""
+        self.maps, self.months, self.absent, self.columns = maps, months, absent, columns
         self.positions = {month: index for index, month in enumerate(months)}
 
     def __call__(self, month: int) -> np.ndarray:
         if month in self.positions:
-            return self.maps[self.positions[month]]
-        return np.full(self.maps.shape[1:], self.absent, self.maps.dtype)
+            own = self.maps[self.positions[month]]
+        else:
+            own = np.full(self.maps.shape[1:], self.absent, self.maps.dtype)
+        return own if self.columns is None else own.take(self.columns, mode="wrap")
 
     def cut(self, months: Sequence[int], cells: np.ndarray) -> np.ndarray:
         """Each month's cells, in one pass."""
         positions = [self.positions.get(month, -1) for month in months]
         starts = np.array(positions)[:, None, None] * self.maps[0].size
-        values = self.maps.take(starts + cells)
+        values = self.maps.take(
+            starts + (cells if self.columns is None else self.columns.take(cells))
+        )
         if -1 in positions:
             values[starts[:, 0, 0] < 0] = self.absent
         return values
@@ -84,9 +95,10 @@ class Artifact:
 
     def maps(self, name: str, absent: float = np.nan) -> StoredMaps:
         if (name, absent) not in self._maps:
-            self._maps[name, absent] = StoredMaps(
-                self[name], self[f"{name}_months"].tolist(), absent
-            )
+            is_packed = (self.folder / f"{name}_columns.npy").exists()
+            columns = self[f"{name}_columns"] if is_packed else None
+            months = self[f"{name}_months"].tolist()
+            self._maps[name, absent] = StoredMaps(self[name], months, absent, columns)
         return self._maps[name, absent]
 
     def save(self, **arrays: np.ndarray) -> None:
@@ -113,14 +125,17 @@ class Artifact:
             np.lib.format.write_array_header_1_0(file, header)
             for _ in range(shape[0]):
                 file.write(np.zeros(shape[1:], np.float16).tobytes())
-        return self.writable(name)
-
-    def writable(self, name: str) -> np.ndarray:
         return np.load(self.folder / f"{name}.npy", "r+")
 
-    def allocate_maps(self, name: str, months: Sequence[int], shape: tuple[int, int]) -> np.ndarray:
+    def allocate_maps(self, name: str, months: Sequence[int], shape: tuple[int, ...]) -> np.ndarray:
         self.save(**{f"{name}_months": np.array(months, np.int64)})
         return self.allocate(name, (len(months), *shape))
+
+    def allocate_cells(self, name: str, months: Sequence[int], cells: np.ndarray) -> np.ndarray:
+        """(month, cell), for maps that are stored where `cells` is true, and are 0 elsewhere."""
+        columns = np.where(cells, cells.cumsum().reshape(cells.shape), 0)
+        self.save(**{f"{name}_columns": columns})
+        return self.allocate_maps(name, months, (int(cells.sum()) + 1,))[:, 1:]
 
 
 Artifacts = dict[Node, Artifact]

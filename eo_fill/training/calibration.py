@@ -73,7 +73,7 @@ def _error_quantiles(
             setup,
             (
                 (t.month, t.observed - t.fill(seasonal, weight))
-                for t in cross_validated(graph, node)
+                for t in cross_validated(graph, node, every=True)
             ),
         )
         for node, weight in zip(regressions, weights, strict=True)
@@ -107,7 +107,7 @@ def _observed_variance(output: OutputLayer) -> list[float | None]:
     """The observations' own three-month variance, for each calendar month."""
     by_season: list[list[float]] = [[] for _ in range(12)]
     physical = lru_cache(3)(lambda month: output.physical(month, to_single(output.labels(month))))
-    for month in output.months:
+    for month in output.setup.enough_of(output.months):
         window = [physical(other) for other in range(month - 1, month + 2)]
         if (variance := temporal_variance(window, output.setup.area)) is not None:
             by_season[month % 12].append(variance)

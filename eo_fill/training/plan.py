@@ -2,14 +2,15 @@
 
 from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import partial
 
 from eo_fill.config.settings import EnsembleKind, Network, Settings
 from eo_fill.core.months import Month, ordinal
 from eo_fill.model.artifacts import Artifact, Artifacts
-from eo_fill.model.data.patches import Setup
+from eo_fill.model.data.patches import Setup, spread_out
 from eo_fill.model.data.scaled_layers import OutputDescription
 from eo_fill.model.predictors import PREDICTORS
-from eo_fill.model.regression.per_cell import fit_regression
+from eo_fill.model.regression import fitting
 from eo_fill.model.topology import (
     AH,
     CH,
@@ -31,8 +32,6 @@ from eo_fill.training import steps
 from eo_fill.training.holdout import WHOLE, Fold
 from eo_fill.training.link_training import train_link
 from eo_fill.training.preparation import Preparation
-
-GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 ByLayer = dict[str, Artifact]
 
@@ -84,17 +83,23 @@ class TrainingPlan:
         artifacts = self.prepared.layers | self.prepared.outputs(fold)
         for name in self.setup.outputs:
             own = {Node(OUTPUT, name): artifacts[Node(OUTPUT, name)]}
-            own |= self._regress(Node(SEASONAL, name), (), own)
+            own |= self._regress(Node(SEASONAL, name), (), dict(own))
             artifacts |= own
             for node, inputs in self.regressions(name).items():
                 artifacts |= self._regress(node, inputs, own | self.prepared.needs_of(inputs))
         return artifacts
 
     def _regress(self, node: Node, inputs: tuple[str, ...], needs: Artifacts) -> Artifacts:
-        seed = self.seed(str(node))
-        return {
-            node: self.submit(fit_regression, needs, layer=node.layer, inputs=inputs, seed=seed)
-        }
+        # Only links learn what is left without the drift.
+        links = self.links.get(node.layer, [])
+        is_built_on = any(Node(link.skip, node.layer) == node for link in links)
+        keeps_drift = is_built_on and not self.method.regression.predicts_drift
+        submit = partial(self.submit, layer=node.layer)
+        tuned = submit(fitting.tune_regression, needs, inputs=inputs, seed=self.seed(str(node)))
+        submit = partial(submit, tuned=tuned, keeps_drift=keeps_drift)
+        count = fitting.tile_count(self.setup)
+        tiles = [submit(fitting.fit_tile, needs, tile=tile) for tile in range(count)]
+        return {node: submit(fitting.join_tiles, needs, tiles, tiles=tiles)}
 
     def needs_of(self, link: Link, artifacts: Artifacts) -> Artifacts:
         nodes = [Node(STATIC, name) for name in link.statics]
@@ -130,8 +135,7 @@ class TrainingPlan:
 
     def sample_months(self, months: Iterable[int], already: int = 0) -> set[int]:
         """As many of these as the grid's size allows, spread over the years and the seasons."""
-        count = max(sample_size(self.setup, self.settings) - already, 0)
-        return set(sorted(months, key=lambda month: month * GOLDEN_RATIO % 1)[:count])
+        return set(spread_out(months, max(sample_size(self.setup, self.settings) - already, 0)))
 
     def second_hop_months(self, fold: Fold) -> list[int]:
         """Those in which EH and CH links can train: as few as give each output its share."""

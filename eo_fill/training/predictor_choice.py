@@ -68,13 +68,18 @@ def choose_predictors(
     selection: SelectionSettings,
     seed: int,
 ) -> None:
-    sets: LayerSets = []
+    errors: dict[tuple[str, ...], float] = {}
+    offered: dict[tuple[str, ...], set[str]] = {}
     for layers in available:
+        usable = [own for own in errors if {*own} <= {*layers}]
+        if any(offered[own] >= {*layers} for own in usable):
+            continue  # the best of more layers than these is among them
         sample = Regression(graph, layer, layers, rotation=None).sample(seed)
-        useful = useful_layers(sample, graph.method.regression, selection)
-        if useful and all({*useful} != {*earlier} for earlier in sets):
-            sets.append(useful)
-    out.describe(Chosen(sets))
+        useful, error = useful_layers(sample, graph.method.regression, selection)
+        is_better = all(error * (1 + selection.least_set_gain) < errors[own] for own in usable)
+        if useful and is_better and all({*useful} != {*own} for own in usable):
+            errors[useful], offered[useful] = error, {*layers}
+    out.describe(Chosen(list(errors)))
 
 
 def _shared(one: Survey, other: Survey) -> list[int]:

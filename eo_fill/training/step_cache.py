@@ -1,6 +1,6 @@
 """Runs the steps of training, keeping each result under a key of all that went into it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import asdict, dataclass
@@ -44,8 +44,13 @@ class StepCache:
         self._pending: dict[Artifact, Task] = {}
         self._known: dict[str, Artifact] = {}
 
-    def submit(self, step: Step, needs: Artifacts, **arguments: Any) -> Artifact:
-        """The step's artifact, which exists after the next `wait`."""
+    def submit(
+        self, step: Step, needs: Artifacts, uses_up: Sequence[Artifact] = (), /, **arguments: Any
+    ) -> Artifact:
+        """The step's artifact, which exists after the next `wait`.
+
+        The arrays of those that it `uses_up` are then deleted.
+        """
         after: set[Artifact] = set()
 
         def key(value: object) -> object:
@@ -61,7 +66,7 @@ class StepCache:
         name = f"{step.__name__}-{digest_of(self._context, key(needs), key(arguments))}"
         out = self._known.setdefault(name, Artifact(self.folder / name))
         if out not in self._pending and not out.folder.exists():
-            call = partial(_run, step, out.folder, self.setup, dict(needs), arguments)
+            call = partial(_run, step, out.folder, self.setup, dict(needs), arguments, uses_up)
             earlier = [self._pending[other] for other in after if other in self._pending]
             self._pending[out] = Task(call, step, earlier)
         return out
@@ -80,7 +85,14 @@ class StepCache:
             self._phase(label, run)
 
 
-def _run(step: Step, folder: Path, setup: Setup, needs: Artifacts, arguments: dict) -> None:
+def _run(
+    step: Step,
+    folder: Path,
+    setup: Setup,
+    needs: Artifacts,
+    arguments: dict,
+    used_up: Sequence[Artifact],
+) -> None:
     # Dask repeats a task whose worker died, also one that had finished.
     if folder.exists():
         return
@@ -89,3 +101,5 @@ def _run(step: Step, folder: Path, setup: Setup, needs: Artifacts, arguments: di
     with replacing(folder, durable=False) as unfinished:
         unfinished.mkdir()
         step(Artifact(unfinished), Hypergraph(setup, deepcopy(needs)), **own)
+    for path in (path for artifact in used_up for path in artifact.folder.glob("*.npy")):
+        path.unlink(missing_ok=True)

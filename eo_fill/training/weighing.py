@@ -35,10 +35,11 @@ def climatology_correction(graph: Hypergraph, layer: str, month: int) -> np.ndar
     return to_single(output.labels(month)) / np.where(others > 0, others, np.nan)
 
 
-def cross_validated(graph: Hypergraph, regression: Node) -> Iterator[Trial]:
+def cross_validated(graph: Hypergraph, regression: Node, every: bool = False) -> Iterator[Trial]:
+    """In `every` labelled month, or else in enough of them."""
     output, nodes = graph.output(regression.layer), (Node(SEASONAL, regression.layer), regression)
     predictions = [graph.artifacts[node].maps(PREDICTIONS) for node in nodes]
-    for month in output.months:
+    for month in output.months if every else graph.setup.enough_of(output.months):
         observed, (usual, link) = (
             to_single(output.labels(month)),
             (to_single(own(month)) for own in predictions),

@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.signal import lfilter
 
 from eo_fill.model.artifacts import StoredMaps
-from eo_fill.model.data.arrays import FEW_VALUES, blur
+from eo_fill.model.data.arrays import blur
 from eo_fill.model.data.autocorrelation import fit_correlations, kriging_weights, lagged_sums
 from eo_fill.model.kriging.local_kriging import Covariance, Kriging, System
 from eo_fill.model.kriging.neighbourhoods import Neighbourhoods
@@ -23,9 +23,9 @@ quick = settings(max_examples=30, deadline=None, derandomize=True)
 
 
 @quick
-@given(st.integers(1, 12), st.integers(1, 12), st.floats(0.5, 8), st.booleans())
-def test_the_blur_of_many_values_is_scipys(rows, columns, radius, wraps):
-    maps = np.random.default_rng(0).normal(size=(FEW_VALUES // (rows * columns) + 1, rows, columns))
+@given(st.integers(1, 120), st.integers(1, 120), st.floats(0.5, 30), st.booleans())
+def test_the_blur_is_scipys(rows, columns, radius, wraps):
+    maps = np.random.default_rng(0).normal(size=(2, rows, columns))
     modes = "nearest", "wrap" if wraps else "nearest"
     expected = gaussian_filter(maps, radius, mode=modes, axes=(1, 2), truncate=3)
     np.testing.assert_allclose(blur(torch.tensor(maps), radius, wraps), expected, atol=1e-12)

@@ -1,16 +1,15 @@
 """Passes over whole maps, each done by whichever of NumPy and torch is several times quicker."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
-from scipy.ndimage import gaussian_filter
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
 HALF_LIMIT = 60_000
-FEW_VALUES = 16_000
-"""On fewer, a call to torch takes longer than its work."""
+FILTER_BLOCK = 48
 
 
 def tensor(values: np.ndarray) -> Tensor:
@@ -36,28 +35,42 @@ def finite(values: Tensor) -> Tensor:
     return torch.from_numpy(np.isfinite(values.numpy()))
 
 
-def blur(maps: Tensor, radius: float, wraps: bool = False, reach: float = 3) -> Tensor:
-    """A Gaussian filter over the last two axes, cut off at `reach` radii.
+@lru_cache(64)
+def _filter_blocks(
+    size: int, radius: float, wraps: bool, reach: float, kind: np.dtype
+) -> list[tuple[slice, slice | np.ndarray, np.ndarray]]:
+    """A filter's banded matrix, in blocks: the places that each gives, those it reads, and it."""
+    blocks, places = [], np.arange(size)
+    taps = np.arange(-(half := int(reach * radius + 0.5)), half + 1)
+    weights = np.exp(-0.5 * (taps / radius) ** 2)
+    for start in range(0, size, FILTER_BLOCK):
+        given = places[start : start + FILTER_BLOCK]
+        sources = given[:, None] + taps
+        read, columns = np.unique(
+            sources % size if wraps else sources.clip(0, size - 1), return_inverse=True
+        )
+        matrix = np.zeros((len(given), len(read)))
+        np.add.at(matrix, (given[:, None] - start, columns), weights / weights.sum())
+        is_run = read[-1] - read[0] < len(read)
+        own = slice(read[0], read[-1] + 1) if is_run else read
+        blocks.append((slice(start, start + FILTER_BLOCK), own, matrix.astype(kind)))
+    return blocks
 
-    Borders repeat, but for the columns of a map that wraps.
+
+def blur(maps: Tensor, radius: float, wraps: bool = False, reach: float = 3) -> Tensor:
+    """A Gaussian filter over the last two axes of finite maps, cut off at `reach` radii.
+
+    Borders repeat, but for the columns of a map that wraps. Matrix products do this several
+    times as fast as a pass for each tap.
     """
-    if maps.numel() < FEW_VALUES:
-        borders = "nearest", "wrap" if wraps else "nearest"
-        blurred = gaussian_filter(maps.numpy(), radius, mode=borders, truncate=reach, axes=(-2, -1))
-        return torch.from_numpy(blurred)
-    reach = int(reach * radius + 0.5)
-    taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / radius) ** 2)
-    first, *others = (taps / taps.sum()).tolist()
-    for axis in (-2, -1):
-        size = maps.shape[axis]
-        beyond = torch.cat([torch.arange(-reach, 0), torch.arange(size, size + reach)])
-        beyond = beyond % size if wraps and axis == -1 else beyond.clamp(0, size - 1)
-        before, after = maps.index_select(axis, beyond).tensor_split(2, axis)
-        padded = torch.cat([before, maps, after], axis)
-        maps = padded.narrow(axis, 0, size) * first
-        for offset, tap in enumerate(others, start=1):
-            maps.add_(padded.narrow(axis, offset, size), alpha=tap)
-    return maps
+    values = np.ascontiguousarray(maps.numpy())
+    (height, width), down, blurred = values.shape[-2:], np.empty_like(values), np.empty_like(values)
+    for given, read, matrix in _filter_blocks(height, radius, False, reach, values.dtype):
+        np.matmul(matrix, values[..., read, :], out=down[..., given, :])
+    rows, results = down.reshape(-1, width), blurred.reshape(-1, width)
+    for given, read, matrix in _filter_blocks(width, radius, wraps, reach, values.dtype):
+        np.matmul(rows[:, read], matrix.T, out=results[:, given])
+    return torch.from_numpy(blurred)
 
 
 def inpaint(maps: Tensor, wraps: bool, radius: float, leanings: Sequence[float]) -> Tensor:

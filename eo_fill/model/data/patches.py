@@ -1,6 +1,6 @@
 """Where and when: the grid and span of a model, and batches of windows cut from it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -19,6 +19,12 @@ MonthlyMaps = Callable[[int], np.ndarray]
 
 BATCH_CELLS = 200_000
 _COMBINED = 10_000_000  # values that are converted at once
+GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+def spread_out(months: Iterable[int], count: int) -> list[int]:
+    """As many of these, spread over the years and the seasons."""
+    return sorted(sorted(months, key=lambda month: month * GOLDEN_RATIO % 1)[:count])
 
 
 @dataclass(frozen=True)
@@ -38,9 +44,9 @@ class Setup:
     def of(cls, cube: LayerCube, roles: Roles, method: Method) -> Setup:
         months, grid = [ordinal(m) for layer in roles.layers for m in cube.months(layer)], cube.grid
         cells = tuple(grid.areas.mean(1).tolist()), grid.shape[1], grid.wraps and grid.shape[1] > 2
-        return cls(
-            tuple(roles.inputs), tuple(roles.outputs), *cells, min(months), max(months), method
-        )
+        first, last = min(months), max(months)
+        sized = method.for_size(grid.areas.size * (last - first + 1))
+        return cls(tuple(roles.inputs), tuple(roles.outputs), *cells, first, last, sized)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -57,6 +63,11 @@ class Setup:
     @cached_property
     def area(self) -> np.ndarray:
         return np.repeat(np.array(self.row_areas)[:, None], self.width, axis=1)
+
+    def enough_of(self, months: Sequence[int]) -> list[int]:
+        """For a statistic of the whole layer or of its regions."""
+        cells, fewest = self.method.statistic_sample
+        return spread_out(months, max(cells // self.size, fewest))
 
     def cells(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Flat indices. Columns wrap on a global grid; other positions stop at the border."""

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
-from typing import NamedTuple
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -50,13 +49,6 @@ def observations(cube: LayerCube, layer: str) -> MonthlyMaps:
     return lambda month: cube.read(layer, from_ordinal(month))
 
 
-class Coverage(NamedTuple):
-    """How much of a predictor's map was observed."""
-
-    overall: float
-    nearby: np.ndarray | float
-
-
 class InputLayer:
     """Any layer as a predictor, from its own observations alone.
 
@@ -82,7 +74,8 @@ class InputLayer:
             derived = self._anomaly, self._smooth, self._level
             self.anomaly, self.smooth, self.level = map(keep, derived)
             self.components = lru_cache(None)(self._components)
-        self.anomaly_size, self.coverage = keep(self._anomaly_size), keep(self._coverage)
+        self.anomaly_size, self.coverage = cache(self._anomaly_size), cache(self._coverage)
+        self.local_coverage = lru_cache(2)(self._local_coverage)
 
     def _observed_anomaly(self, month: int) -> np.ndarray:
         usual, scale = self.artifact["mean"][month % 12], self.artifact["scale"]
@@ -108,19 +101,25 @@ class InputLayer:
         surprise, _ = self.setup.inpaint(to_single(own) - expected)
         return np.where(holes, to_half(expected + surprise), own)
 
-    def _coverage(self, month: int) -> Coverage:
-        fillable, rows = self._fillable(month), self.setup.area[:, 0]
-        seen = np.isfinite(self.level(month)) & fillable
-        overall = float(ratio(rows @ seen.sum(1), rows @ fillable.sum(1), 0))
-        if overall in (0, 1):
-            return Coverage(overall, overall)
+    def _seen_of_fillable(self, month: int) -> tuple[np.ndarray, np.ndarray]:
+        fillable = self._fillable(month)
+        return np.isfinite(self.level(month)) & fillable, fillable
+
+    def _coverage(self, month: int) -> float:
+        """The share of its map that was observed."""
+        seen, fillable = (np.count_nonzero(own, 1) for own in self._seen_of_fillable(month))
+        return float(ratio(self.setup.area[:, 0] @ seen, self.setup.area[:, 0] @ fillable, 0))
+
+    def _local_coverage(self, month: int) -> np.ndarray | float:
+        if (overall := self.coverage(month)) in (0, 1):
+            return overall
         settings = self.setup.method.inputs
-        both, afar = np.array([seen, fillable], np.float32), settings.whole_field_share
+        both, afar = np.array(self._seen_of_fillable(month), np.float32), settings.whole_field_share
         found, wanted = self.setup.blur(both, settings.coverage_radius)
-        return Coverage(overall, (found + afar * overall) / (wanted + afar))
+        return (found + afar * overall) / (wanted + afar)
 
     def is_present(self, month: int) -> bool:
-        return self.coverage(month).overall >= self.setup.method.inputs.least_coverage
+        return self.coverage(month) >= self.setup.method.inputs.least_coverage
 
     def distrusted_share(self, month: int, given: np.ndarray) -> float:
         """Of the cells that were `given`. A nearly empty map counts as wholly distrusted."""

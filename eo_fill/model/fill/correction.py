@@ -14,6 +14,8 @@ from eo_fill.model.fill.formula import CalibratedLink
 from eo_fill.model.keys import months_in_sight
 from eo_fill.model.kriging.local_kriging import Covariance, Kriging
 
+BAND_CELLS = 16_000
+
 
 @dataclass(frozen=True)
 class Correction:
@@ -80,9 +82,14 @@ class Corrector:
         if not nearby:
             return Carried(sums[0], sums[1:], 1 - sums[0])
         weights, shares = kriging_weights(self.artifact["correlations"], list(nearby))
-        classes = to_single(self.artifact["classes"])
-        for weight, share, maps in zip(weights.T, shares.T, nearby.values(), strict=True):
-            sums += np.tensordot([weight, weight, weight, share], classes, 1) * maps
+        by_class, classes = np.stack([weights.T, shares.T]), self.artifact["classes"]
+        # In bands of rows, which stay in the processor's cache.
+        band = max(BAND_CELLS // self.setup.width, 1)
+        for rows in (slice(top, top + band) for top in range(0, len(sums[0]), band)):
+            by_cell, own = np.tensordot(by_class, to_single(classes[:, rows]), 1), sums[:, rows]
+            for weight, share, maps in zip(*by_cell, nearby.values(), strict=True):
+                own[:3] += weight * maps[:3, rows]
+                own[3] += share * maps[3, rows]
         residual, responses, explained = sums[0], sums[1:3], sums[3].clip(0, 0.999)
         relevance = np.sqrt(self.setup.method.memory.news_slope * explained).clip(max=1)
         news = relevance * (self.first_guess.responses(month, link) - responses)

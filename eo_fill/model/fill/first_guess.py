@@ -49,7 +49,7 @@ class FirstGuess:
         method = self.graph.method
 
         def lacking(name: str) -> float:
-            return 1 - self.graph.input(name).coverage(month).overall
+            return 1 - self.graph.input(name).coverage(month)
 
         def expected_error(link: CalibratedLink) -> float:
             growth = 0.0
@@ -89,7 +89,7 @@ class FirstGuess:
         variance = ceiling
         if link := self.link(month):
             lacking = {
-                name: 1 - self.graph.input(name).coverage(month).nearby for name in link.without
+                name: 1 - self.graph.input(name).local_coverage(month) for name in link.without
             }
             own = by_link[self.calibration.links.index(link)]
             grown = own * (1 + sum(link.without[k].growth * v for k, v in lacking.items()))

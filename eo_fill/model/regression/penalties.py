@@ -103,8 +103,8 @@ def tune_penalties(sample: CellSample, settings: RegressionSettings) -> Tuned:
 
 def useful_layers(
     sample: CellSample, settings: RegressionSettings, selection: SelectionSettings
-) -> tuple[str, ...]:
-    """Those that lower the error, the best first."""
+) -> tuple[tuple[str, ...], float]:
+    """Those that lower the error, the best first, and the error that they leave."""
     tuned = tune_penalties(sample, settings)
 
     def error(layers: Collection[str]) -> float:
@@ -127,4 +127,4 @@ def useful_layers(
             lacking = error(kept - {layer})
             if is_crowded or lacking < lowest * (1 + selection.least_gain):
                 kept, lowest = kept - {layer}, lacking
-    return tuple(layer for layer in reversed(ranked) if layer in kept)
+    return tuple(layer for layer in reversed(ranked) if layer in kept), lowest

@@ -7,22 +7,19 @@ of terms has one penalty for the whole layer, learned by leaving out blocks of m
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import compress
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from eo_fill.model.artifacts import PREDICTIONS, Artifact
-from eo_fill.model.data.arrays import blur, finite, to_half
+from eo_fill.model.data.arrays import blur, finite
 from eo_fill.model.data.patches import Patch
 from eo_fill.model.data.scaled_layers import OutputLayer
 from eo_fill.model.hypergraph import Hypergraph, Predictor
-from eo_fill.model.regression.penalties import CellSample, tune_penalties
-from eo_fill.model.regression.ridge import fit_in_groups
+from eo_fill.model.regression.penalties import CellSample
 from eo_fill.model.regression.terms import (
     Term,
-    joint_rotation,
     local_terms,
     local_values,
     shared_values,
@@ -33,7 +30,6 @@ LOO_CORRECTIONS = "cache_loo_correction"
 """Each labelled month's leave-one-out residual, less its residual in the fit."""
 DRIFTS = "cache_drift"
 """What was fitted as drift and is not predicted, in the labelled months."""
-_CHUNK_VALUES = 8_000_000
 
 
 @dataclass(frozen=True)
@@ -86,6 +82,13 @@ class Regression:
             np.multiply(values[:, 0].T.numpy(), gain.numpy(), out=design[:, index].numpy())
         return design
 
+    def target(self, cells: np.ndarray) -> tuple[Tensor, Tensor]:
+        """(cell, month) labels with their seasonal cycle or else 0, and 1 where observed."""
+        output = self.output
+        patch = Patch(np.array(output.months), cells[None, None])
+        values = (patch.read(output.labels) + patch.by_season(output.cycle))[:, 0].T.contiguous()
+        return values.nan_to_num(), finite(values).float()
+
     def sample(self, seed: int) -> CellSample:
         """All its terms, on cells that are drawn by their importance."""
         output, random = self.output, np.random.default_rng(seed)
@@ -93,7 +96,7 @@ class Regression:
         count = self.method.regression.tuning_cells
         cells = random.choice(len(chance), count, p=chance / chance.sum())
         terms = [*self.shared(*output.months), *local_terms(self.inputs)]
-        target, observed = _target(output, cells)
+        target, observed = self.target(cells)
         patch = Patch(np.array(output.months), cells[None, None])
         design, anomalies = self.design(patch, terms), patch.read(output.labels)[:, 0].nan_to_num()
         gram = anomalies.double() @ anomalies.double().T
@@ -130,98 +133,22 @@ def load(graph: Hypergraph, node: Node) -> Predictor:
     def pooled(patch: Patch) -> Tensor:
         fitted = regression.predict(artifact, patch)
         seasonal = graph.predict(Node(SEASONAL, node.layer), patch)
-        return fitted - described.pooling * _detail(patch, output, fitted - seasonal)
+        return fitted - described.pooling * fine_detail(patch, output, fitted - seasonal)
 
     return pooled if node.kind == REGRESSION else partial(regression.predict, artifact)
-
-
-def fit_regression(
-    out: Artifact, graph: Hypergraph, layer: str, inputs: tuple[str, ...], seed: int
-) -> None:
-    setup, output, settings = graph.setup, graph.output(layer), graph.method.regression
-    out.save(rotation=joint_rotation({name: graph.input(name) for name in inputs}, setup))
-    regression = Regression(graph, layer, inputs, out["rotation"])
-    tuned = tune_penalties(regression.sample(seed), settings)
-    terms = tuned.terms
-    dropped = torch.tensor([t.name == "drift" and not settings.predicts_drift for t in terms])
-    stored = list(compress(terms, ~dropped))
-    coefficients = out.allocate("coefficients", (len(stored), setup.size))
-    # For labelled cells the cached prediction is cross-validated, so that what builds on it meets
-    # the same errors in training as in a real gap.
-    predictions = out.allocate_maps(PREDICTIONS, setup.months, setup.shape)
-    corrections = out.allocate_maps(LOO_CORRECTIONS, output.months, setup.shape)
-    drifts = out.allocate_maps(DRIFTS, output.months[: None if dropped.any() else 1], setup.shape)
-    labelled, domain = torch.tensor(output.months) - setup.first, np.flatnonzero(output.domain)
-    chunk = max(1, _CHUNK_VALUES // (len(terms) * len(setup.months)))
-    for start in range(0, len(domain), chunk):
-        cells = domain[start : start + chunk]
-        patch = Patch(np.array(setup.months), cells[None, None])
-        design, (target, observed) = regression.design(patch, terms), _target(output, cells)
-        fits = fit_in_groups(design, labelled, observed, target, tuned.penalties, settings.block)
-        groups = [
-            (
-                fit.coefficients,
-                fit.prediction,
-                fit.residual,
-                fit.without_block(),
-                fit.without_month(),
-            )
-            for fit in fits
-        ]
-        slopes, fitted, residual, by_block, by_month = map(torch.cat, zip(*groups, strict=True))
-        fitted -= patch.by_season(output.cycle)[:, 0].T
-        fitted[:, labelled] += residual - by_block
-        if dropped.any():
-            fitted -= (drift := (slopes[:, None, dropped] @ design[:, dropped])[:, 0])
-            drifts.reshape(len(drifts), -1)[:, cells] = to_half(drift[:, labelled].T.numpy())
-        results = slopes[:, ~dropped], fitted, by_month - residual
-        for maps, values in zip((coefficients, predictions, corrections), results, strict=True):
-            maps.reshape(len(maps), -1)[:, cells] = to_half(values.T.numpy())
-    seasonal = graph.artifacts.get(Node(SEASONAL, layer))
-    pooling = _pool(out, output, seasonal) if seasonal else 0
-    out.describe(RegressionDescription(stored, inputs, pooling))
 
 
 def labels_less_drift(graph: Hypergraph, node: Node, patch: Patch) -> Tensor:
     """What is to be learned on top of a regression. A drift could only be learned by heart."""
     labels = patch.read(graph.output(node.layer).labels)
-    if graph.method.regression.predicts_drift:
-        return labels
     return labels - patch.read(graph.artifacts[node].maps(DRIFTS, absent=0))
 
 
-def _target(output: OutputLayer, cells: np.ndarray) -> tuple[Tensor, Tensor]:
-    """(cell, month) labels with their seasonal cycle, 0 where unobserved, and 1 where observed."""
-    patch = Patch(np.array(output.months), cells[None, None])
-    values = (patch.read(output.labels) + patch.by_season(output.cycle))[:, 0].T.contiguous()
-    return values.nan_to_num(), finite(values).float()
-
-
-def _detail(patch: Patch, output: OutputLayer, response: Tensor) -> Tensor:
+def fine_detail(patch: Patch, output: OutputLayer, response: Tensor) -> Tensor:
+    """What a slight blur within the layer's domain would remove."""
     inside, settings = patch.take(output.domain), output.setup.method.regression
     total, weight = (
         blur(maps, settings.pooling_radius, reach=settings.pooling_reach)
         for maps in (response * inside, inside[: len(patch.cells)])
     )
     return (response - total / weight.clamp(min=1e-6)) * inside
-
-
-def _pool(out: Artifact, output: OutputLayer, seasonal: Artifact) -> float:
-    """Measure the share of detail to remove, and remove it from the regression's caches."""
-    setup, own, base = output.setup, out.maps(PREDICTIONS), seasonal.maps(PREDICTIONS)
-    excess, size = 0.0, 1e-12
-    for patch in setup.whole_maps(output.months):
-        error = patch.read(own) - patch.read(output.labels)
-        fine = _detail(patch, output, patch.read(own) - patch.read(base))
-        weighted = patch.without_halo(fine * patch.take(output.importance) * finite(error))
-        excess += float((weighted * patch.without_halo(error.nan_to_num())).sum())
-        size += float((weighted * patch.without_halo(fine)).sum())
-    share = float(np.clip(excess / size, 0, 1))
-    for name in (PREDICTIONS, LOO_CORRECTIONS):
-        own, base, stored = out.maps(name), seasonal.maps(name), out.writable(name)
-        for index, month in enumerate(own.months):
-            (patch,) = setup.whole_maps([month])
-            fitted = patch.read(own)
-            pooled = fitted - share * _detail(patch, output, fitted - patch.read(base))
-            stored[index] = to_half(patch.without_halo(pooled)[0].numpy())
-    return share
