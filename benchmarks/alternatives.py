@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from benchmarks.gaps import with_holes
+from benchmarks.ingest import NO_DATA
 from benchmarks.measuring import EO_FILL, compared, row, run
 from eo_fill.core.grid import Grid, from_centres
 from eo_fill.core.metrics import error_sums
@@ -17,7 +18,6 @@ from eo_fill.demo import write_project
 
 RELEASE = "ea10d3c"
 REPOSITORY = Path(__file__).parents[1]
-NO_DATA = 99999
 
 FILL = """
 import sys, eo_fill, xarray as xr

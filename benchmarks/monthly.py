@@ -1,5 +1,6 @@
 """Living with a published product: a new month, a run with nothing new, reading and start-up."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -7,30 +8,51 @@ import numpy as np
 import pystac
 import xarray as xr
 
-from benchmarks.measuring import EO_FILL, command_seconds, compared, row, run, seconds
-from benchmarks.whole_job import Size
+from benchmarks.alternatives import released_command
+from benchmarks.measuring import (
+    EO_FILL,
+    Run,
+    command_seconds,
+    compared,
+    row,
+    run,
+    seconds,
+    speed_up,
+)
+from benchmarks.whole_job import FULL, Size
 from eo_fill import open_layer
-from eo_fill.archive import Archive
 from eo_fill.core.months import shift
 
 NEW_MONTHS = 3
+# How long the networks trained makes no difference to a new month.
+SHORT = Size(1080, "2015-01", "2017-06", keys="model.steps = 4")
 LAYER = "aod"
 EMPTY_FLOW = "from prefect import flow; flow(lambda: None, name='empty')()"
 
 
-def new_month(scratch: Path, size: Size, published: int) -> float:
-    """The median time of a monthly run, once the project has this many months."""
-    file = size.project(scratch)
-    last = Archive(file.parent / "archive.zarr").span()[-1]
-    if last < (wanted := shift(size.first, published - 1)):
-        run(EO_FILL, "run", size.write(scratch, shift(last, 1), wanted))
-        last = wanted
+def _new_month(scratch: Path, size: Size, *command: object) -> Run:
+    """The median of some monthly runs on a project that has been published."""
+    last = max(path.stem[-13:-6] for path in size.project(scratch).parent.glob("neo/*/*"))
     months = [shift(last, later) for later in range(1, NEW_MONTHS + 1)]
-    runs = [run(EO_FILL, "run", size.write(scratch, month, month)) for month in months]
-    taken = float(np.median([one.seconds for one in runs]))
-    memory = max(one.memory for one in runs) / 1e9
-    row(f"One new month, {published} published", f"{taken:.1f} s, {memory:.1f} GB")
-    return taken
+    runs = [run(*command, "run", size.write(scratch, month, month)) for month in months]
+    return sorted(runs, key=lambda one: one.seconds)[NEW_MONTHS // 2]
+
+
+def against_release(scratch: Path) -> None:
+    def measured(*command: object) -> Run:
+        SHORT.first_run(scratch, *command)
+        return _new_month(scratch, SHORT, *command)
+
+    theirs, ours = measured(*released_command(scratch)), measured(EO_FILL)
+    shutil.rmtree(SHORT.project(scratch).parent)
+    faster = speed_up(ours.seconds, theirs.seconds)
+    row(f"One new month after {SHORT}", str(ours), f"0.2.0: {theirs}", faster)
+
+
+def long_record(scratch: Path) -> None:
+    row(f"One new month after {FULL}", str(_new_month(scratch, FULL, EO_FILL)))
+    for timing in nothing_new, reading, start_up:
+        timing(FULL.project(scratch))
 
 
 def nothing_new(file: Path) -> None:

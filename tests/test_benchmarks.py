@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks import synthetic_neo
 from benchmarks.measuring import run
+from benchmarks.simulation import Stage, Timed, makespan, simulate
 from eo_fill.core.months import month_range
 
 
@@ -35,6 +36,13 @@ def test_a_commands_memory_includes_its_children_and_its_failure_is_raised():
     assert 2e8 < run(sys.executable, "-c", parent).memory < 3e8
     with pytest.raises(subprocess.CalledProcessError):
         run(sys.executable, "-c", "raise SystemExit(1)")
+
+
+def test_the_simulation_keeps_to_dependencies_stages_and_the_serial_part():
+    chain = [Timed("a", 4), Timed("b", 1), Timed("c", 1), Timed("d", 2, after=[0, 2])]
+    assert [makespan(chain, workers) for workers in (1, 2, 64)] == [8, 6, 6]
+    stages = [Stage(8, 0, chain), Stage(10, 3, [Timed("e", 1)] * 10)]
+    assert [simulate(stages, 20, 1, workers) for workers in (1, 2, 64)] == [20, 13, 11]
 
 
 def test_the_training_step_can_be_timed_on_a_host_with_only_torch_numpy_and_scipy():

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
-from eo_fill.compute.gpu import ACCELERATED, cuda_fault, gpu_allowed
+from eo_fill.compute.gpu import cuda_fault, gpu_allowed
 from eo_fill.core.errors import EoFillError
 
 _COLLECTING_SECONDS = 5  # a collection takes a fifth of a second
@@ -21,15 +21,16 @@ _last_collected = time.monotonic()
 class Task:
     call: Callable[[], Any]
     work: Callable[..., object]
-    """The function that `call` comes down to, which names the task and may be `accelerated`."""
+    """The function that `call` comes down to, which names the task."""
     after: Sequence[Task] = ()
+    gains_from_gpu: bool = False
 
     @classmethod
     def of(cls, work: Callable[..., object], *arguments: object) -> Task:
         return cls(partial(work, *arguments), work)
 
     def needs_gpu(self, gpus: int) -> bool:
-        return gpus > 0 and self.work in ACCELERATED
+        return gpus > 0 and self.gains_from_gpu
 
 
 def perform(call: Callable[[], object], on_gpu: bool, *earlier_results: object) -> object:

@@ -10,7 +10,7 @@ _is_allowed = ContextVar("is_gpu_allowed", default=False)
 
 
 def accelerated[Work: Callable[..., object]](work: Work) -> Work:
-    """Marks work that is mostly networks. It alone uses a GPU, and waits for a worker with one.
+    """Marks work that is mostly networks. It alone may use a GPU, and wait for a worker with one.
 
     The rest runs on the CPU of any worker, so its result does not depend on which took it.
     """

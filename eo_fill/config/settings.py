@@ -39,6 +39,11 @@ class Network:
     """A pointwise stem, a linear skip and a head that starts at zero, in place of batch
     normalisation and each block's third convolution."""
 
+    @property
+    def gains_from_gpu(self) -> bool:
+        """A small one mostly waits for its batches, and would queue while CPU workers are idle."""
+        return not self.light or self.width >= 16
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -194,6 +199,8 @@ class MemorySettings:
     most_classes: int = 24
     cells_a_class: int = 100
     class_radius: float = 0.8
+    kriged_from: float = 1
+    """The correlation between months from which their holes are kriged, and not just smoothed."""
     news_slope: float = 2  # how fast the responses' news counts, as other months explain more
     gain_deviation: float = 0.15  # the prior on how far validation moves the weights
 

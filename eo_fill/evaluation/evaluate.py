@@ -56,7 +56,9 @@ def evaluate(
     work = folder / ".work" / digest_of(data_digests(cube, roles))
     for other in set(work.parent.glob("*")) - {work}:
         shutil.rmtree(other)
-    step_cache = StepCache(work, Setup.of(cube, roles, settings.method), executor, progress, phase)
+    uses_gpu = settings.network.gains_from_gpu or "mte" in options.only
+    setup = Setup.of(cube, roles, settings.method)
+    step_cache = StepCache(work, setup, executor, progress, phase, uses_gpu)
     results = {
         "format_version": FORMAT_VERSION,
         "preset": config.preset,

@@ -1,7 +1,7 @@
 """Bringing the archive up to date with the layers' sources."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,6 +10,7 @@ from pathlib import Path
 from eo_fill.archive import Archive
 from eo_fill.archive.ledger import Problem
 from eo_fill.archive.writer import Writer, writing
+from eo_fill.compute.executor import Executor
 from eo_fill.config.layers import GridConfig, LayerConfig
 from eo_fill.core.errors import EoFillError, TransientError
 from eo_fill.core.months import Month, as_key
@@ -53,6 +54,7 @@ def ingest(
     progress: Progress = no_progress,
     other_archives: Iterable[Path] = (),
     phase: PhaseRunner = run_directly,
+    executor: Callable[[], Executor | None] = lambda: None,
 ) -> IngestReport:
     """Read what is new or changed into the archive at `path`. Sources are relative to `base`.
 
@@ -68,7 +70,7 @@ def ingest(
         session.bounds = writer.grid.bounds
         report, others = IngestReport(), on_same_grid(writer, other_archives)
         for name, chain in chains.items():
-            work = partial(_ingest_layer, chain, writer, others, progress, report)
+            work = partial(_ingest_layer, chain, writer, others, progress, report, executor)
             with suppress(IncompleteIngestError):
                 phase(f"Ingest {name}", work, f"layer:{name}")
         return report
@@ -93,11 +95,12 @@ def _ingest_layer(
     others: Sequence[OtherArchive],
     progress: Progress,
     report: IngestReport,
+    executor: Callable[[], Executor | None],
 ) -> None:
     draft = LayerUpdate(chain, writer)
     recall(draft, others)
     for feed in chain:
-        update(draft, feed, progress)
+        update(draft, feed, progress, executor())
     draft.commit()
     discard_pieces(chain[0], draft.problems)
     name, old, new = draft.name, draft.old.digests, writer.ledger.layers[draft.name].digests

@@ -123,7 +123,7 @@ class Screening:
             return new
         fields = dict(new) | {"carried": int(lacking.sum())}
         values = np.where(lacking, before, after)
-        return staged(fields, self.feed.name, month, values, self.draft.writer) or new
+        return staged(fields, self.feed.name, month, values, self.draft.writer.chunks) or new
 
     def _add(self, new: dict[Month, Entry], has_known_scale: bool) -> dict[Month, str]:
         draft, faults = self.draft, {}

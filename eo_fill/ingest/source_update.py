@@ -10,6 +10,7 @@ import numpy as np
 
 from eo_fill.archive import chunks
 from eo_fill.archive.ledger import BiasOffsets, Entry, Problem, ReadFile
+from eo_fill.compute.executor import Executor
 from eo_fill.core import units
 from eo_fill.core.errors import EoFillError, TransientError
 from eo_fill.core.months import Month, describe_months, ordinal
@@ -27,7 +28,9 @@ from eo_fill.sources.selection import NothingOffered, Selection, SourceFile, sti
 _CHECKPOINT_SECONDS = 10
 
 
-def update(draft: LayerUpdate, feed: LayerSource, progress: Progress) -> None:
+def update(
+    draft: LayerUpdate, feed: LayerSource, progress: Progress, executor: Executor | None
+) -> None:
     """Whatever fails is recorded in the draft, and the rest is done."""
     missed = None
     try:
@@ -41,7 +44,7 @@ def update(draft: LayerUpdate, feed: LayerSource, progress: Progress) -> None:
         if all(offer.month for offer in plan.due):
             missed = tuple(offer.month for offer in plan.due if offer.month)
         draft.shared_notes += selection.notes
-        _Update(plan, progress).run()
+        _Update(plan, progress, executor).run()
     except EoFillError as error:
         # A first source that gave nothing is reason enough why a later one cannot be joined.
         if draft.before(feed.position) or not draft.problems:
@@ -65,8 +68,8 @@ def _selection(draft: LayerUpdate, feed: LayerSource) -> Selection:
 
 
 class _Update:
-    def __init__(self, plan: ReadPlan, progress: Progress) -> None:
-        self.plan, self.progress = plan, progress
+    def __init__(self, plan: ReadPlan, progress: Progress, executor: Executor | None) -> None:
+        self.plan, self.progress, self.executor = plan, progress, executor
         self.draft, self.feed, self.writer = plan.draft, plan.feed, plan.draft.writer
         self.files = self.draft.files[self.feed.position]
         self.screening = Screening(self.draft, self.feed)
@@ -197,7 +200,7 @@ class _Update:
                 values = values + self.offsets.reshape(12, *values.shape)[ordinal(month) % 12]
                 values = values.clip(info.valid_min, info.valid_max)
                 fields["join"] = self.join.offsets
-            if new := staged(fields, self.feed.name, month, values, self.writer):
+            if new := staged(fields, self.feed.name, month, values, self.writer.chunks):
                 joined[month] = new
         return joined
 
@@ -249,7 +252,7 @@ class _Update:
         measuring = self.plan.adjusts and not self.plan.join
         known = {offer: None if measuring else self.plan.known(offer) for offer in offers}
         self.progress(label, 0, len(offers))
-        with closing(read_all(self.feed, known, self.writer)) as readings:
+        with closing(read_all(self.feed, known, self.writer, self.executor)) as readings:
             for done, reading in enumerate(readings, 1):
                 yield reading
                 self.progress(label, done, len(offers))

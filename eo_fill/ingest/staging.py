@@ -6,6 +6,7 @@ import shutil
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -13,10 +14,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from eo_fill.archive.ledger import Entry, Problem, ReadFile
+from eo_fill.archive.chunks import Chunks
+from eo_fill.archive.ledger import Entry, LayerLedger, Problem, ReadFile
 from eo_fill.archive.writer import Writer
+from eo_fill.compute.executor import Executor, Task
 from eo_fill.core.errors import EoFillError, TransientError
 from eo_fill.core.files import digest_of
+from eo_fill.core.grid import Grid
 from eo_fill.core.months import ALWAYS, Month
 from eo_fill.ingest.compatibility import dispute
 from eo_fill.sources.file_series import Stack
@@ -30,6 +34,7 @@ if TYPE_CHECKING:
 
 _MAX_THREADS = 8
 """Each holds a few copies of a source map, so this bounds memory too."""
+_OFFERS_A_TASK, _FEWEST_FOR_WORKERS = 8, 24
 
 
 @dataclass
@@ -55,17 +60,68 @@ class FileReading:
         return {month for problem in self.problems for month in problem.months or ()}
 
 
+@dataclass(frozen=True)
+class Destination:
+    """All that reading needs of an archive, and little enough to send to a worker."""
+
+    grid: Grid
+    chunks: Chunks
+    min_coverage: float
+
+    @classmethod
+    def of(cls, writer: Writer) -> Destination:
+        return cls(writer.grid, writer.chunks, writer.min_coverage)
+
+
 def read_all(
-    feed: LayerSource, known: Mapping[SourceFile, ReadFile | None], writer: Writer
+    feed: LayerSource,
+    known: Mapping[SourceFile, ReadFile | None],
+    writer: Writer,
+    executor: Executor | None = None,
 ) -> Generator[FileReading]:
     """A reading of each offer, in order. A file that is as `known` is not decoded."""
+    destination = Destination.of(writer)
 
     def read(offer: SourceFile) -> FileReading:
-        return _Stager(feed, offer, writer).read(known[offer])
+        return _Stager(feed, offer, destination, writer.ledger.layers).read(known[offer])
 
-    # Tiles are read side by side within their month.
-    has_tiles = any(len(offer.stacks) > 1 for offer in known)
-    yield from map(read, known) if has_tiles else _side_by_side(read, known)
+    if executor and feed.can_travel and len(known) >= _FEWEST_FOR_WORKERS:
+        with closing(_on_workers(feed, list(known.items()), destination, executor)) as readings:
+            # A worker may not see the file, so only a failure here counts.
+            yield from (read(one.offer) if one.problems else one for one in readings)
+    elif any(len(offer.stacks) > 1 for offer in known):
+        yield from map(read, known)  # tiles are read side by side within their month
+    else:
+        yield from _side_by_side(read, known)
+
+
+Offers = Sequence[tuple[SourceFile, ReadFile | None]]
+
+
+def _on_workers(
+    feed: LayerSource, offers: Offers, destination: Destination, executor: Executor
+) -> Generator[FileReading]:
+    starts = range(0, len(offers), _OFFERS_A_TASK)
+    tasks = [
+        Task.of(_read_batch, feed, offers[at : at + _OFFERS_A_TASK], destination, at)
+        for at in starts
+    ]
+    arrived, due = dict[int, FileReading](), 0
+    with closing(executor.run(tasks)) as batches:
+        for batch in batches:
+            arrived |= batch
+            while due in arrived:
+                yield arrived.pop(due)
+                due += 1
+
+
+def _read_batch(
+    feed: LayerSource, offers: Offers, destination: Destination, start: int
+) -> dict[int, FileReading]:
+    return {
+        place: _Stager(feed, offer, destination, {}).read(known)
+        for place, (offer, known) in enumerate(offers, start)
+    }
 
 
 def _side_by_side[Given, Result](
@@ -92,13 +148,13 @@ def problem_with(
 
 
 def staged(
-    fields: dict[str, Any], layer: str, month: Month, values: np.ndarray, writer: Writer
+    fields: dict[str, Any], layer: str, month: Month, values: np.ndarray, chunks: Chunks
 ) -> Entry | None:
     """Write a pending map, unless it has no valid cell, and complete its entry."""
     if not (cells := values.size - np.count_nonzero(np.isnan(values))):
         return None
     measured = {"cells": cells, "low": np.nanmin(values), "high": np.nanmax(values)}
-    return Entry(**fields | measured | {"digest": writer.chunks.stage(layer, month, values)})
+    return Entry(**fields | measured | {"digest": chunks.stage(layer, month, values)})
 
 
 def _pieces_folder(feed: LayerSource) -> Path:
@@ -114,8 +170,14 @@ def discard_pieces(feed: LayerSource, problems: Sequence[Problem]) -> None:
 
 
 class _Stager:
-    def __init__(self, feed: LayerSource, offer: SourceFile, writer: Writer) -> None:
-        self.feed, self.offer, self.writer = feed, offer, writer
+    def __init__(
+        self,
+        feed: LayerSource,
+        offer: SourceFile,
+        destination: Destination,
+        held: Mapping[str, LayerLedger],
+    ) -> None:
+        self.feed, self.offer, self.destination, self.held = feed, offer, destination, held
         self.reading, self.entries = FileReading(offer), dict[Month, Entry]()
 
     def read(self, known: ReadFile | None) -> FileReading:
@@ -144,7 +206,7 @@ class _Stager:
     def _share(self, path: Path) -> None:
         """Other layers take their variables now, so that the file is downloaded only once."""
         for other in self.feed.sharing:
-            held = self.writer.ledger.layers.get(other.name)
+            held = self.held.get(other.name)
             entry = held.entries.get(self.offer.month or "") if held else None
             is_due = not (entry and entry.position <= other.position)
             if is_due and self.offer.month not in other.layer.skipped:
@@ -153,7 +215,7 @@ class _Stager:
     def _streamed(self, fetch: Callable[[ListedFile], Iterator[Path]]) -> StackReading:
         from eo_fill.ingest.pieces import StackReader
 
-        reader = StackReader(self.feed, self.offer, self.offer.stacks[0], self.writer.grid)
+        reader = StackReader(self.feed, self.offer, self.offer.stacks[0], self.destination.grid)
         for pieces in reader.read(fetch):
             self._stage([piece for piece, _ in pieces], (maps for _, maps in pieces))
         return reader.reading
@@ -163,7 +225,7 @@ class _Stager:
     ) -> tuple[Path, StackReading]:
         from eo_fill.ingest.pieces import StackReader
 
-        grid = self.writer.grid
+        grid = self.destination.grid
         stamps = [(file.location, file.stamp or os.urandom(8).hex()) for file in stack]
         key = digest_of(feed.recipe, grid.shape, grid.bounds, stamps)
         folder = _pieces_folder(feed) / (self.offer.month or "undated") / key
@@ -179,7 +241,7 @@ class _Stager:
             for piece, digest in reading.saved:
                 by_month[piece.month].append((piece, folder, digest))
         for own in by_month.values():
-            maps = (load_piece(folder, digest, self.writer.grid) for _, folder, digest in own)
+            maps = (load_piece(folder, digest, self.destination.grid) for _, folder, digest in own)
             self._stage([piece for piece, *_ in own], maps)
         return [reading for _, reading in saved]
 
@@ -200,8 +262,10 @@ class _Stager:
             "time_share": max(piece.time_share for piece in pieces),
         }
         try:
-            values = joined(zip(pieces, maps, strict=True)).where_covered(self.writer.min_coverage)
-            if not (entry := staged(fields, feed.name, month, values, self.writer)):
+            values = joined(zip(pieces, maps, strict=True)).where_covered(
+                self.destination.min_coverage
+            )
+            if not (entry := staged(fields, feed.name, month, values, self.destination.chunks)):
                 self.reading.empty.add(month)
             elif self.entries.setdefault(month, entry).digest != entry.digest:
                 raise EoFillError(dispute(pieces[0].location, month))
@@ -220,8 +284,8 @@ class _Stager:
             reading.notes |= own.notes
         if all(own.outside for own in stacks):
             raise EoFillError(
-                f"its grid, {stacks[0].outside}, lies outside the archive's, {self.writer.grid}. "
-                "Correct `source`, or [grid] bounds."
+                f"its grid, {stacks[0].outside}, lies outside the archive's, "
+                f"{self.destination.grid}. Correct `source`, or [grid] bounds."
             )
         unusable = (
             reading.failed | reading.waiting | {m for own in stacks for m in own.spoilt or ()}

@@ -33,8 +33,9 @@ from eo_fill.operations.versions import (
     version_folder,
 )
 from eo_fill.product.read.comparison import LayerChange, compare
-from eo_fill.product.read.releases import current_release, refresh
+from eo_fill.product.read.releases import current_release
 from eo_fill.product.spec.records import check_version
+from eo_fill.product.write.current import refresh
 
 CHANGES_NAME = "changes.json"
 
@@ -112,7 +113,7 @@ def _start(
     data_edits = [key for key in edits if not is_of_model(key)]
     archive = Archive(project.folder / (base or standing.current).archive)
     _check_request(project, request, archive, edits, data_edits)
-    job.check_cluster()
+    job.executor()  # its faults show before a long ingest
     abandoned: tuple[str, ...] = ()
     if (earlier := versions.get(name)) and earlier.campaign:
         abandoned = (*earlier.campaign.abandoned, earlier.campaign.inputs)

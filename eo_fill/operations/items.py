@@ -182,13 +182,17 @@ def fill_items(
     }
 
 
+def runs_of_months(months: int, workers: int) -> int:
+    rounds = math.ceil(months / (MAX_MONTHS_PER_TASK * workers))
+    return max(1, min(rounds * workers, months // MIN_MONTHS_PER_TASK))
+
+
 def plan_batches(orders: list[Order], workers: int) -> Iterator[list[Order]]:
     """Runs of months for one model, cut so that every worker gets one."""
     ordered = sorted(orders, key=lambda order: (order.spec.model_id, order.month))
     for _, of_model in groupby(ordered, key=lambda order: order.spec.model_id):
         by_month = [list(group) for _, group in groupby(of_model, key=lambda order: order.month)]
-        rounds = math.ceil(len(by_month) / (MAX_MONTHS_PER_TASK * workers))
-        runs = max(1, min(rounds * workers, len(by_month) // MIN_MONTHS_PER_TASK))
+        runs = runs_of_months(len(by_month), workers)
         for start, end in pairwise(len(by_month) * run // runs for run in range(runs + 1)):
             run = [order for month in by_month[start:end] for order in month]
             yield from _split_by_layer(run, max(1, workers // runs))

@@ -95,10 +95,9 @@ class Job:
             self._executor = self._cleanup.enter_context(opening)
         return self._executor
 
-    def check_cluster(self) -> None:
-        """Before a long ingest, find out whether the cluster asked for can do what follows."""
-        if self._compute.scheduler or self._compute.gpus:
-            self.executor()
+    def running_executor(self) -> Executor | None:
+        """For work that gains from several workers, but is not worth starting them for."""
+        return self._executor if self._executor and self._executor.workers > 1 else None
 
     def compute[Result](
         self, function: Callable[..., Result], calls: Iterable[tuple[Any, ...]]

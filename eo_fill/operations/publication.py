@@ -15,9 +15,10 @@ from eo_fill.config.project import Project
 from eo_fill.core.errors import EoFillError, check_format, reading_stored
 from eo_fill.core.files import update_file
 from eo_fill.operations.versions import Version, load_versions, migrate_versions
-from eo_fill.product.read.releases import current_release, make_current
+from eo_fill.product.read.releases import current_release
 from eo_fill.product.read.store import Store
 from eo_fill.product.spec.records import Release
+from eo_fill.product.write.current import make_current
 
 FORMAT_VERSION = 1
 RECORD_NAME = "published.json"

@@ -17,16 +17,11 @@ from eo_fill.operations.run_state import RunState
 from eo_fill.operations.stages import open_archive
 from eo_fill.operations.summary import RELEASES_SHOWN, LayerOutcome, describe_release, filled_share
 from eo_fill.operations.versions import Version, frozen_settings, load_versions, save_version
-from eo_fill.product.read.releases import (
-    current_release,
-    has_its_documents,
-    history,
-    intact_items,
-    refresh,
-)
+from eo_fill.product.read.releases import current_release, has_its_documents, history, intact_items
 from eo_fill.product.spec import layout
 from eo_fill.product.spec.records import Recipe, Release
 from eo_fill.product.write import publishing
+from eo_fill.product.write.current import refresh
 from eo_fill.product.write.gate import Consent, Loss, refuse
 from eo_fill.product.write.publishing import DraftLayer
 
@@ -131,7 +126,8 @@ def build_release(
 def commit(job: Job, project: Project, version: Version, release: Release) -> None:
     consent, switch = _consent(job, project, version), partial(switch_to, job.project)
     job.step(
-        "Verifying and publishing", partial(publishing.commit, job.store, release, consent, switch)
+        "Verifying and publishing",
+        lambda: publishing.commit(job.store, release, consent, switch, job.running_executor()),
     )
     job.summary.released = True
 

@@ -12,7 +12,7 @@ def run(job: Job, scheduled: bool = False, take_over: bool = False) -> None:
             publication.take_over(job.project, job.store)
         state = stages.begin(job)
         if state.version is None:
-            job.check_cluster()
+            job.executor()  # which then ingests too, and shows its faults before a long wait
         stages.ingest(job, state.project, state.archive_path)
         last_delivery = health.note_receipt(state)
         state = stages.ensure_model(job, state)

@@ -66,6 +66,7 @@ def ingest(job: Job, project: Project, archive_path: Path) -> None:
         job.progress,
         project.archive_paths,
         job.phase,
+        job.running_executor,
     )
     stamp.touch()
     for layer, months in report.changed.items():

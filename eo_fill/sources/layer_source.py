@@ -69,6 +69,16 @@ class LayerSource:
         self._source = _source(self.config, session)
         self._kept: dict[ListedFile, tuple[Path, Path]] = {}
 
+    @property
+    def can_travel(self) -> bool:
+        """Whether a worker may read it. Downloads keep to one process, and so to their limits."""
+        has_secrets = any(public(own.source) != own.source for own in self.layer.chain)
+        return not (self.is_remote or self.config.anomaly or has_secrets)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        session = Session(self._session.base, bounds=self._session.bounds)
+        return LayerSource, (self.name, self.layer, self.position, session)
+
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The keys that decide which values a file gives, where they are not at their defaults."""

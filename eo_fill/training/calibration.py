@@ -138,7 +138,7 @@ def residual_maps(setup: Setup) -> int:
 def _save_residual_structure(out: Artifact, first_guess: FirstGuess, seed: int) -> Sight:
     output, setup = first_guess.output, first_guess.graph.setup
     months, unit = output.months[-residual_maps(setup) :], to_single(out["spread"]).mean(0)
-    maps = np.empty((len(months), *setup.shape), np.float32)
+    maps = np.empty((len(months), *setup.shape), np.float16)
     modes = np.empty((len(months), setup.size), np.float16)
     counts = np.array([np.isfinite(output.labels(month)).sum() for month in months])
     # Holes are inpainted too smoothly, so the fullest maps count most.
@@ -147,10 +147,11 @@ def _save_residual_structure(out: Artifact, first_guess: FirstGuess, seed: int) 
         # The linear path's, since a network's are flattered in the months that it learned from.
         link = first_guess.link(month)
         residual = first_guess.residual(month, link) + first_guess.responses(month, link)[1]
-        maps[index] = residual / unit
+        maps[index] = to_half(residual / unit)
         completed, _ = setup.inpaint(residual / first_guess.spread(month))
         modes[index] = to_half(completed.ravel() * float(shares[index]) ** 0.5)
     out.save(modes=np.ascontiguousarray(modes.T))
+    del modes
     gaps = list(first_guess.graph.survey(first_guess.layer).gap_shares.values())
     lacks_months = gaps.count(1) > sum(gaps) / 5
     return fit_memory(out, setup, maps, months, output.importance * unit**2, lacks_months, seed)

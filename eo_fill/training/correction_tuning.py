@@ -72,7 +72,7 @@ def _carrying(cases: Sequence[Withheld]) -> Correction:
     moments = np.zeros((len(prior) + 1,) * 2)
     removed = 0.0
     for case in cases:
-        residual, parts, _ = case.corrector.carried(case.month)
+        residual, parts, _ = case.corrector.carried(case.month, Correction())
         # Judged as a user would: by area, in the layer's units, and with its extremes.
         output = case.corrector.output
         needed = case.observed - case.corrector.first_guess.estimate(case.month).values
@@ -122,7 +122,7 @@ def _batches(
         first_guess.residual(month, first_guess.link(month)),
         first_guess.spread(month),
     )
-    expected = corrector.carried(month, tuned.carries).expected(tuned)
+    expected = corrector.carried(month, tuned).expected(tuned)
     known, importance = np.isfinite(residual), corrector.output.importance * spread**2
     if not (importance := importance * np.isfinite(errors)).any():
         return []

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.cluster.vq import kmeans
+from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from eo_fill.config.settings import MemorySettings
@@ -32,7 +33,8 @@ def fit_memory(
     settings = setup.method.memory
     sums = lagged_sums(maps, months, max(min(settings.longest_lag, len(months) // 3), 1))
     classes = _classes(setup, sums, importance, seed)
-    by_class = np.tensordot(classes * importance, sums, ((1, 2), (2, 3)))
+    sums *= importance
+    by_class = np.tensordot(classes, sums, ((1, 2), (2, 3)))
     correlations = np.array([fit_correlations(own, 2 * settings.longest_reach) for own in by_class])
     out.save(classes=to_half(classes), correlations=correlations)
     shares = by_class[:, 1, 0]
@@ -51,8 +53,13 @@ def _classes(setup: Setup, sums: np.ndarray, importance: np.ndarray, seed: int) 
     chance = importance.ravel().astype(np.float64)
     sample = traits[random.choice(len(chance), CELLS_SAMPLED, p=chance / chance.sum())]
     centres, distortion = kmeans(sample, count, iter=1, thresh=1e-3, rng=random)
-    apart = np.stack([np.square(traits - centre).sum(1) for centre in centres])
-    return softmax(-apart / max(distortion**2, 1e-6), 0).reshape(-1, *setup.shape)
+    classes = np.empty((len(centres), setup.size), np.float32)
+    for own in (
+        slice(start, start + CELLS_SAMPLED) for start in range(0, setup.size, CELLS_SAMPLED)
+    ):
+        apart = cdist(centres, traits[own], "sqeuclidean")
+        classes[:, own] = softmax(-apart / max(distortion**2, 1e-6), 0)
+    return classes.reshape(-1, *setup.shape)
 
 
 def _sight(

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from eo_fill.compute.executor import Executor, Task
+from eo_fill.compute.gpu import ACCELERATED
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.files import digest_of, replacing
 from eo_fill.core.progress import PhaseRunner, Progress, no_progress, run_directly
@@ -37,9 +38,11 @@ class StepCache:
         executor: Executor,
         progress: Progress = no_progress,
         phase: PhaseRunner = run_directly,
+        uses_gpu: bool = False,
     ) -> None:
         self.folder, self.setup = folder.resolve(), setup
         self._executor, self._progress, self._phase = executor, progress, phase
+        self._uses_gpu = uses_gpu
         self._context = digest_of(version("eo-fill"), asdict(setup))
         self._pending: dict[Artifact, Task] = {}
         self._known: dict[str, Artifact] = {}
@@ -68,7 +71,7 @@ class StepCache:
         if out not in self._pending and not out.folder.exists():
             call = partial(_run, step, out.folder, self.setup, dict(needs), arguments, uses_up)
             earlier = [self._pending[other] for other in after if other in self._pending]
-            self._pending[out] = Task(call, step, earlier)
+            self._pending[out] = Task(call, step, earlier, self._uses_gpu and step in ACCELERATED)
         return out
 
     def wait(self, label: str) -> None:

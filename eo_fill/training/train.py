@@ -22,6 +22,8 @@ from eo_fill.model.topology import (
     CH,
     CLIMATOLOGY,
     EH,
+    OUTPUT,
+    REGRESSION,
     SEASONAL,
     STUDENT,
     TEACHER,
@@ -54,7 +56,8 @@ def train_model(
     folder = models / model_id(cube, roles, settings)
     work = models / ".work" / folder.name
     if not folder.exists():
-        steps = StepCache(work, Setup.of(cube, roles, settings.method), executor, progress, phase)
+        setup, uses_gpu = Setup.of(cube, roles, settings.method), settings.network.gains_from_gpu
+        steps = StepCache(work, setup, executor, progress, phase, uses_gpu)
         build_model(TrainingPlan(Preparation(steps, cube, roles, settings), settings), folder)
     shutil.rmtree(work, ignore_errors=True)
     return folder
@@ -71,7 +74,7 @@ def build_model(plan: TrainingPlan, folder: Path) -> None:
     artifacts = dict(final)
     for layer in outputs:
         artifacts |= _calibrate(plan, layer, _links(plan, layer, iteration), trials, final)
-    plan.wait("Validating and calibrating")
+    plan.wait("Validating, and training on all months")
 
     calibrations = {n: artifacts[Node(CALIBRATION, n)].description(Calibration) for n in outputs}
     manifest = Manifest(
@@ -110,7 +113,6 @@ def _refit(iteration: Iteration, plan: TrainingPlan) -> Artifacts:
     edges = {node: own for node, own in iteration.artifacts.items() if node.kind in (E, EH)}
     artifacts = plan.hypergraph(baselines, {}, number, earlier=edges, kinds=(AH, CH))
     artifacts |= {node: own for node, own in iteration.artifacts.items() if node.kind == TEACHER}
-    plan.wait("Training on all months")
     if settings.publish == "teacher":
         return artifacts
     pseudolabels = plan.pseudolabels(artifacts, {}) if settings.iterations > 1 else None
@@ -152,7 +154,13 @@ def _calibrate(
         for model, fold in zip(models, folds, strict=True)
     ]
     needs = plan.dependencies_of_layer(layer, final)
-    weights = plan.submit(weigh, needs, layer=layer, links=links, trials=models, labels=labels)
+    # Without the networks, so that validation need not wait for them.
+    regressions = {
+        node: own for node, own in needs.items() if node.kind in (OUTPUT, SEASONAL, REGRESSION)
+    }
+    weights = plan.submit(
+        weigh, regressions, layer=layer, links=links, trials=models, labels=labels
+    )
 
     def calibration(model: Artifacts, fold: Fold) -> Artifacts:
         calibrated = plan.submit(

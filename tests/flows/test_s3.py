@@ -16,7 +16,7 @@ def test_a_local_cluster_publishes_to_s3_and_a_corrupt_file_then_fails_the_comma
     tiny.append(published, '[product]\nlocation = "s3://layers/tiny"\n[compute]\nworkers = 1')
     (published.parent / "rain" / "rain_2004-01.nc").write_bytes(b"\x89HDF")
     done = eo_fill("run", published, env=os.environ | {"EO_FILL_SCHEDULER": ""})
-    assert "Published version 1: s3://layers/tiny/catalog.json\n" in done.stdout, done.stderr
+    assert done.stdout.endswith("Published version 1: s3://layers/tiny/catalog.json\n"), done.stderr
     assert (done.returncode, done.stderr.count("Error")) == (1, 1)
     assert "rain_2004-01.nc" in done.stderr and "Traceback" not in done.stderr
     on_disk = open_layer(published.parent / "product", "leaf").leaf.values

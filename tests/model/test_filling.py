@@ -1,14 +1,18 @@
 """What a trained model does with each kind of gap. The data are synthetic."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
+from eo_fill.config.settings import MemorySettings
 from eo_fill.core.errors import EoFillError
 from eo_fill.model.fill.filled_month import Flag, Provenance
 from eo_fill.model.fill.filler import Filler
 from eo_fill.model.keys import fill_key
 from eo_fill.model.manifest import Manifest, Roles
-from tests.model.filling import coverage, filled, thorough
+from tests.model.filling import coverage, filled, relative_error, thorough
 from tests.synthetic_record import MONTHS, SEA, MemoryCube, synthetic_layers, weather, without
 
 TRUTH = synthetic_layers()
@@ -212,3 +216,15 @@ def test_a_damaged_model_is_named(train):
     (model / "output.leaf" / "mean.npy").write_bytes(b"cut")
     with pytest.raises(EoFillError, match=r"mean\.npy is missing or damaged"):
         filled(model, layers, "leaf", TAIL)
+
+
+def test_a_lasting_smooth_field_gains_from_kriging_the_other_months_holes(train):
+    truth = lfilter([1], [1, -0.9], weather(1, radius=2.5), axis=0)
+    given, errors = {"leaf": without(truth, weather(7, radius=1) > 0.4)}, []
+    for kriged_from in (1, 0.45):
+        method = replace(
+            (settings := thorough()).method, memory=MemorySettings(kriged_from=kriged_from)
+        )
+        model = train(given, settings=replace(settings, method=method))
+        errors.append(relative_error(model, given, "leaf", truth, np.s_[24:48]))
+    assert errors[1] < 0.9 * errors[0]

@@ -1,9 +1,12 @@
 """Layers help to fill each other. The data are synthetic, with a planted signal."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from eo_fill.config.presets import PAPER
+from eo_fill.config.settings import SelectionSettings
 from eo_fill.core.errors import EoFillError
 from eo_fill.model.fill.filler import Filler
 from eo_fill.model.manifest import Manifest, Roles
@@ -93,6 +96,13 @@ def test_a_predictors_holes_are_estimated(train):
     values = filled(train(given, settings=thorough()), given, "leaf", TAIL)[0]
     errors, under_holes = (values - leaf[TAIL]) ** 2, np.isnan(rain[TAIL])
     assert errors[under_holes].mean() < min(0.1, 2 * errors[~under_holes].mean())
+
+
+def test_gaps_that_lack_only_useless_layers_get_no_regression_of_their_own(train):
+    given = {"rain": RAIN, "noise": without(weather(10), np.s_[62:])}
+    one_layer = replace(thorough(), selection=SelectionSettings(most_predictors=1))
+    model = train(given | {"leaf": without(RAIN + 0.1 * weather(11), TAIL)}, settings=one_layer)
+    assert [folder.name for folder in model.glob("regression.*")] == ["regression.leaf"]
 
 
 def test_useless_layers_make_a_fill_no_worse(train):

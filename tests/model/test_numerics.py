@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.signal import lfilter
 
 from eo_fill.model.artifacts import StoredMaps
-from eo_fill.model.data.arrays import blur
+from eo_fill.model.data.arrays import arcsinh, blur
 from eo_fill.model.data.autocorrelation import fit_correlations, kriging_weights, lagged_sums
 from eo_fill.model.kriging.local_kriging import Covariance, Kriging, System
 from eo_fill.model.kriging.neighbourhoods import Neighbourhoods
@@ -41,7 +41,8 @@ def test_every_way_of_reading_a_patch_gives_the_same_cells(width, months):
     windows = setup.windows(np.array(months), np.arange(len(months)) * 7, 5)
     for patch in whole, replace(whole, is_whole=False), windows:
         cells = np.broadcast_to(patch.cells, patch.shape)
-        for lag, values in patch.history(cube, range(-1, 3)).items():
+        history = patch.history(cube, range(-1, 3))
+        for lag, values in ((lag, history(lag)) for lag in range(-1, 3)):
             expected = [cube(m - lag).take(own) for m, own in zip(months, cells, strict=True)]
             np.testing.assert_array_equal(patch.read(cube, lag), expected)
             np.testing.assert_array_equal(values, np.nan_to_num(expected))
@@ -57,6 +58,20 @@ def test_a_patch_combines_maps_as_a_loop_would(width, months):
     for patch in setup.whole(months), *setup.whole_maps(months), windows:
         parts = [weights[..., at, None, None] * patch.take(maps[r]) for at, r in enumerate(rows)]
         np.testing.assert_allclose(patch.combine(weights, maps, rows), sum(parts), atol=1e-5)
+
+
+@quick
+@given(st.integers(3, 9), st.booleans(), st.integers(-5, 5), st.integers(-5, 5))
+def test_a_shifted_map_has_the_cells_that_an_index_would_find(width, wraps, down, across):
+    setup = replace(GLOBE, width=width, wraps=wraps)
+    field, (rows, columns) = np.arange(setup.size).reshape(setup.shape), np.indices(setup.shape)
+    expected = setup.cells(rows + down, columns + across)
+    np.testing.assert_array_equal(setup.shifted(field, down, across), expected)
+
+
+def test_the_arcsinh_is_numpys():
+    values = np.array([0, -1e-4, 0.3, -7, 4e6, -1e17, np.nan], "f4")
+    np.testing.assert_allclose(arcsinh(values), np.arcsinh(values), rtol=1e-6, atol=1e-6)
 
 
 def ridge_problem(terms):

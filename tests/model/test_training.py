@@ -10,6 +10,7 @@ import torch
 from eo_fill.compute.executor import LocalExecutor
 from eo_fill.compute.gpu import gpu_allowed
 from eo_fill.config.presets import PAPER, PRESETS, STANDARD
+from eo_fill.config.settings import LargeRecord
 from eo_fill.config.tables import ModelConfig
 from eo_fill.core.months import ordinal
 from eo_fill.model.data.patches import Setup
@@ -17,6 +18,7 @@ from eo_fill.model.fill.filler import Filler
 from eo_fill.model.keys import model_id
 from eo_fill.model.manifest import Manifest
 from eo_fill.model.networks import devices
+from eo_fill.model.regression import fitting
 from eo_fill.model.topology import AH, INPUT, SURVEY, TEACHER, Node
 from eo_fill.training.iterations import iterate
 from eo_fill.training.plan import TrainingPlan
@@ -50,6 +52,32 @@ def test_an_interrupted_training_resumes_to_the_same_model_on_any_number_of_thre
     assert len(resuming.done) == len(whole.done) - len(whole.done) // 2
     assert checksums(resumed) == checksums(expected)
     assert checksums(resumed / "student.leaf") != checksums(train(PAIR, seed=1) / "student.leaf")
+
+
+def test_tiles_give_the_fills_of_one_piece_and_leave_no_copies(train, monkeypatch, tmp_path):
+    whole, executor, left = train(PAIR), Counting(workers=2), []
+    monkeypatch.setattr(fitting, "TILE_VALUES", PAIR["leaf"].size // 3 + 1)
+
+    def note(label, done, total):
+        left[:] = tmp_path.glob(".work/*/fit_tile-*/*.npy")
+
+    settings = ModelConfig(steps=10).settings()
+    tiled = train_model(MemoryCube(PAIR), roles_of(PAIR), settings, tmp_path, executor, note)
+    assert executor.done.count(fitting.fit_tile) == 3 * executor.done.count(fitting.join_tiles)
+    assert not left
+    fills = (Filler(own, MemoryCube(PAIR)).predict("leaf", MONTHS[-1]) for own in (whole, tiled))
+    np.testing.assert_allclose(*fills, atol=2e-3)
+
+
+def test_a_large_record_makes_do_with_less_and_its_model_says_so(train):
+    settings, size = ModelConfig(steps=10).settings(), PAIR["leaf"].size
+    large = LargeRecord(size, most_terms=20, tuning_cells=64, tuning_steps=2, neighbours=24)
+    method = replace(settings.method, large=large)
+    assert method.for_size(size - 1) == method
+    model = train(PAIR, settings=replace(settings, method=method))
+    assert len(np.load(model / "regression.leaf" / "coefficients.npy")) <= 20
+    assert Filler(model, MemoryCube(PAIR)).setup.method.kriging.neighbours == 24
+    assert Manifest.load(model).layers["leaf"].validation.relative_mse < 0.4
 
 
 def test_the_methods_revision_and_constants_are_part_of_a_models_id():
@@ -161,12 +189,26 @@ def test_a_grid_too_large_to_cache_every_month_still_learns(tmp_path):
     assert leaf.validation.relative_mse < 0.4
 
 
+def test_only_a_network_that_gains_from_a_gpu_waits_for_one(train):
+    class Noting(Counting):
+        def run(self, tasks):
+            self.for_gpu |= {task.work.__name__ for task in tasks if task.needs_gpu(1)}
+            return super().run(tasks)
+
+    for width, expected in ((8, set()), (16, {"train_link", "fit_teacher", "score_nodes"})):
+        (executor := Noting()).for_gpu = set()
+        train(PAIR, executor=executor, width=width, steps=1, iterations=1)
+        assert executor.for_gpu == expected
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 def test_cuda_trains_in_mixed_precision_and_repeats(train):
     assert devices.device().type == "cpu"
     with gpu_allowed():
         assert devices.device().type == "cuda" and devices.training_precision() != torch.float32
     on_gpu = LocalExecutor(gpus=1)
-    first, second = (train(PAIR, executor=on_gpu, publish="edge", steps=80) for _ in range(2))
+    first, second = (
+        train(PAIR, executor=on_gpu, publish="edge", width=16, steps=80) for _ in range(2)
+    )
     assert Manifest.load(first).layers["leaf"].validation.relative_mse < 0.4
     assert checksums(first) == checksums(second)

@@ -12,19 +12,21 @@ import pytest
 import torch
 from distributed import Client
 
+from eo_fill.archive import Archive
 from eo_fill.compute import cluster as cluster_module
 from eo_fill.compute import dask_executor
 from eo_fill.compute.cluster import open_cluster
 from eo_fill.compute.executor import Task
-from eo_fill.compute.gpu import accelerated
 from eo_fill.compute.local_cluster import KEEP_FREED_MEMORY, worker_options
 from eo_fill.config.project import load_project
 from eo_fill.config.tables import ComputeConfig
 from eo_fill.core.errors import EoFillError
+from eo_fill.ingest import staging
 from eo_fill.operations import runs
 from eo_fill.operations.job import Job
 from tests import servers
 from tests import tiny_project as tiny
+from tests.operating import direct
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +91,30 @@ def test_a_worker_with_threads_runs_one_task_at_a_time(dask_cluster, tmp_path):
         assert worker != next_worker or end <= start
 
 
+@pytest.mark.parametrize("is_visible", [True, False])
+def test_workers_ingest_what_they_can_see_and_the_driver_the_rest(
+    dask_cluster, published, tmp_path, monkeypatch, is_visible
+):
+    file, names = tiny.write_tiny_project(tmp_path / "shared"), []
+    if not is_visible:  # this path leads each process to a folder of its own
+        monkeypatch.chdir(file.parent)
+        tiny.edit(file, 'source = "rain"', 'source = "/proc/self/cwd/rain"')
+    monkeypatch.setenv("EO_FILL_SCHEDULER", dask_cluster.address)
+    read = staging._Stager.read
+    monkeypatch.setattr(
+        staging._Stager, "read", lambda s, *a: names.append(s.feed.name) or read(s, *a)
+    )
+    with Job(load_project(file)) as job:
+        job.executor()
+        runs.ingest(job)
+    assert names == ([] if is_visible else ["rain"] * 36) and not job.summary.failure
+    archives = (Archive(own.parent / "archive.zarr") for own in (file, published))
+    ours, plain = (
+        [own.digest(name, m) for name in tiny.ENDS for m in own.span()] for own in archives
+    )
+    assert ours == plain
+
+
 def test_a_cluster_without_the_gpus_asked_for_fails_before_ingest(dask_cluster, tmp_path):
     file = tiny.write_tiny_project(tmp_path, "[compute]\ngpus = 1")
     with pytest.raises(EoFillError, match=r"compute.gpus asks for 1, but the cluster has 0"):
@@ -119,12 +145,13 @@ def test_a_worker_that_cannot_see_the_project_is_named(dask_cluster, tmp_path, m
     assert "cannot see or write the project's files" in message
 
 
-def test_killing_a_gpu_worker_mid_run_costs_only_its_task(
-    published, empty_cluster, tmp_path, monkeypatch
-):
+def test_killing_a_gpu_worker_mid_run_costs_only_its_task(empty_cluster, tmp_path, monkeypatch):
     workers = [empty_cluster.add_worker("--resources", "GPU=1") for _ in range(2)]
     monkeypatch.setattr(cluster_module, "cuda_fault", lambda: None)  # as if they had GPUs
-    file = tiny.write_tiny_project(tmp_path / "disturbed")
+    undisturbed, file = (tiny.write_tiny_project(tmp_path / name) for name in "ab")
+    for own in undisturbed, file:
+        tiny.edit(own, "[model]", "[model]\nwidth = 16")  # a narrower network stays on the CPU
+    direct.run(undisturbed)
 
     def busy(dask_worker):
         tasks = [task for task in dask_worker.state.executing if task.key.startswith("train_link")]
@@ -146,7 +173,9 @@ def test_killing_a_gpu_worker_mid_run_costs_only_its_task(
         run_on(empty_cluster, file)
         assert killing.result()["GPU"] == 1
         assert len(client.nthreads()) == 1
-    assert not tiny.differing_months(tiny.published_values(published), tiny.published_values(file))
+    assert not tiny.differing_months(
+        tiny.published_values(undisturbed), tiny.published_values(file)
+    )
 
 
 def test_losing_the_scheduler_is_one_message(tmp_path):
@@ -183,8 +212,7 @@ def test_a_gpu_counts_only_if_it_runs_a_kernel_and_zero_means_none(empty_cluster
     def pretend():
         torch.cuda.is_available = lambda: True
 
-    def device_used(gpus, mark=accelerated):
-        @mark
+    def device_used(gpus, gains=True):
         def work():
             import eo_fill.compute.gpu
 
@@ -194,7 +222,7 @@ def test_a_gpu_counts_only_if_it_runs_a_kernel_and_zero_means_none(empty_cluster
         with open_cluster(
             ComputeConfig(scheduler=address, gpus=gpus), tmp_path, notes.append
         ) as own:
-            return *own.run([Task.of(work)]), notes
+            return *own.run([Task(work, work, gains_from_gpu=gains)]), notes
 
     def pretend_it_works():
         import eo_fill.compute.gpu
@@ -208,7 +236,7 @@ def test_a_gpu_counts_only_if_it_runs_a_kernel_and_zero_means_none(empty_cluster
         assert "has 0 GPUs that torch can use" in refusal(tmp_path, scheduler=address, gpus=1)
         client.run(pretend_it_works)
         assert [device_used(gpus) for gpus in (None, 0)] == [("cuda", []), ("cpu", [])]
-        assert device_used(None, mark=lambda work: work) == ("cpu", [])
+        assert device_used(None, gains=False) == ("cpu", [])
 
 
 def test_a_library_that_cannot_load_is_reported_before_training(empty_cluster, tmp_path):

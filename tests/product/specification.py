@@ -13,7 +13,7 @@ from eo_fill.model.manifest import Validation
 from eo_fill.product.read.reader import find_layer
 from eo_fill.product.read.releases import read_release
 from eo_fill.product.read.store import Store
-from eo_fill.product.spec.records import Index, Quality, Release
+from eo_fill.product.spec.records import IndexHead, IndexPage, Quality, Release
 from eo_fill.product.write.publishing import DraftLayer, build_release, commit
 from tests.conftest import turned_down
 from tests.operating import direct
@@ -38,7 +38,8 @@ def schemas():
         "catalog": ours("Catalog", release=Release),
         "collection": ours("Collection", pending=list[str], warning=str, validation=Validation),
         "item": create_model("Item", properties=ours("Properties", **quality, warning=str)),
-        "index": Index,
+        "index": IndexHead,
+        "page": IndexPage,
     }
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return {f"{name}.json": dialect | model.model_json_schema() for name, model in models.items()}

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import re
 import shutil
 
 import numpy as np
@@ -9,18 +10,21 @@ import pytest
 from eo_fill import open_layer
 from eo_fill.archive import Origin
 from eo_fill.core.errors import EoFillError
+from eo_fill.core.months import month_range
+from eo_fill.product.read import verification
 from eo_fill.product.read.releases import (
     current_release,
     has_its_documents,
     intact_items,
     read_release,
-    refresh,
 )
 from eo_fill.product.read.store import Store
 from eo_fill.product.read.verification import verify_published
 from eo_fill.product.spec.records import item_key
+from eo_fill.product.write.current import refresh
 from eo_fill.product.write.publishing import build_release, commit
 from tests.product.synthetic import MONTHS, cells, filled_month, item_of, layer_spec
+from tests.synthetic_record import Counting
 
 LONGER = [*MONTHS, "2017-03"]
 
@@ -49,12 +53,30 @@ def test_a_new_month_adds_one_item_and_reads_no_old_asset(published, monkeypatch
         "catalog.json",
         "report.html",
         "stac/lai/1/collection.json",
+        "stac/lai/1/items/items.parquet",
+        "stac/lai/1/mirrored.txt",
+        "stac/lai/1/references.json",
         "stac/lai/references.json",
     }
     for paths in (after.keys() - before.keys(), reads):
         monthly = [path for path in paths if "/lai_20" in path]
         assert len(set(monthly)) == 6
         assert all("2017-03" in path for path in monthly)
+
+
+def test_a_release_adds_little_more_for_a_long_record_than_for_a_short_one(empty):
+    def added_in(month):
+        months = month_range("2014-01", month)
+        sizes = []
+        for own in months[:-1], months:
+            empty.publish(empty.draft(own))
+            sizes.append(sum(len(v) for k, v in empty.files().items() if is_immutable(k)))
+        return sizes[1] - sizes[0]
+
+    def is_immutable(path):
+        return path.startswith("stac/") and re.search("[0-9a-f]{16}", path)
+
+    assert added_in("2014-02") * 1.5 > added_in("2017-02")
 
 
 def test_a_new_key_with_the_same_content_keeps_the_assets(empty):
@@ -106,7 +128,7 @@ def test_a_failure_at_any_write_leaves_a_whole_release_and_a_rerun_completes_it(
 
     monkeypatch.setattr(Store, "write", fail_the_second_write)
     lengths = set()
-    for _ in range(12):
+    for _ in range(17):
         attempts = []
         try:
             new = published.publish(draft)
@@ -120,9 +142,10 @@ def test_a_failure_at_any_write_leaves_a_whole_release_and_a_rerun_completes_it(
     assert verify_published(published.store).faults == []
 
 
-def test_refresh_mends_a_stale_stable_copy(published):
+@pytest.mark.parametrize("stale", ["1/collection.json", "1/mirrored.txt", "references.json"])
+def test_refresh_mends_a_stale_stable_copy(published, stale):
     before = published.files()
-    (published.root / "stac/lai/1/collection.json").write_text("{}")
+    (published.root / "stac/lai" / stale).write_text("{}")
     assert verify_published(published.store).faults
     refresh(published.store)
     assert published.files() == before
@@ -130,7 +153,14 @@ def test_refresh_mends_a_stale_stable_copy(published):
 
 @pytest.mark.parametrize(
     "lost",
-    ["reports/*", "stac/*/*/index-*", "stac/*/*/collection-*", "stac/*/*/items/*", "data/*/*.npz"],
+    [
+        "reports/*",
+        "stac/*/*/index-*",
+        "stac/*/*/pages/*",
+        "stac/*/*/collection-*",
+        "stac/*/*/items/*",
+        "data/*/*.npz",
+    ],
 )
 def test_lost_documents_are_noticed_and_restored(published, lost):
     before, release = published.files(), read_release(published.store)
@@ -192,9 +222,9 @@ def test_a_version_must_be_a_plain_name(shared, version):
 def test_a_newer_format_is_refused(published):
     path = published.root / "catalog.json"
     catalog = json.loads(path.read_text())
-    catalog["eo_fill:release"] = {"format_version": 2}
+    catalog["eo_fill:release"] = {"format_version": 3}
     path.write_text(json.dumps(catalog))
-    with pytest.raises(EoFillError, match=r"format 2.*Upgrade"):
+    with pytest.raises(EoFillError, match=r"format 3.*Upgrade"):
         open_layer(path, "lai")
 
 
@@ -203,3 +233,17 @@ def test_someone_elses_catalog_is_never_overwritten(empty):
     with pytest.raises(EoFillError, match="not written by eo-fill"):
         empty.publish()
     assert empty.files()["catalog.json"] == b'{"type": "Catalog"}'
+
+
+def test_workers_find_the_faults_that_the_driver_would(published, monkeypatch):
+    monkeypatch.setattr(verification, "ASSETS_A_TASK", 3)
+    lost, changed, *_ = sorted(published.root.glob("data/*/*.nc"))
+    lost.unlink()
+    changed.write_bytes(b"other")
+    release, executor = read_release(published.store), Counting(workers=2)
+    faults = verification.verify(published.store, release, executor=executor).faults
+    assert faults == verification.verify(published.store, release).faults and executor.done
+    assert [fault.partition(" ")[2] for fault in faults] == [
+        "is missing",
+        "does not match its checksum",
+    ]

@@ -22,6 +22,7 @@ DOCUMENTS = {
     "collection": "stac/leaf/1/collection.json",
     "item": "stac/leaf/1/items/*.json",
     "index": "stac/leaf/1/index-*.json",
+    "page": "stac/leaf/1/pages/*.json",
 }
 
 

@@ -1,6 +1,7 @@
 """How alike a series is from month to month, and the weights that follow for filling it."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from scipy.optimize import nnls
@@ -11,6 +12,7 @@ from eo_fill.model.data.patches import MonthlyMaps
 
 MONTHS_SAMPLED, CELLS_SAMPLED = 60, 20_000
 LEAST_NOISE = 1e-3
+_CACHED_VALUES = 100_000
 
 
 def _kernels(lags: np.ndarray) -> np.ndarray:
@@ -22,16 +24,22 @@ def _kernels(lags: np.ndarray) -> np.ndarray:
 
 def lagged_sums(maps: np.ndarray, months: Sequence[int], longest: int) -> np.ndarray:
     """(2, lag, ...): for each cell of (month, ...), sums of products and of their mean squares."""
-    sums = np.zeros((2, longest + 1, *maps.shape[1:]), np.float32)
-    positions = {month: index for index, month in enumerate(months)}
-    values, seen = zeroed(maps), np.isfinite(maps)
-    halves = values**2 / 2
-    for now, month in enumerate(months):
-        for lag in range(longest + 1):
-            if (then := positions.get(month - lag)) is not None:
-                sums[0, lag] += values[now] * values[then]
-                sums[1, lag] += halves[now] * seen[then] + halves[then] * seen[now]
-    return sums
+    series, sums = maps.reshape(len(maps), -1), np.zeros((2, longest + 1, maps[0].size), np.float32)
+    places = np.array(months) - min(months)
+    count = _CACHED_VALUES // (places.max() + 1) + 1
+    for own in (slice(start, start + count) for start in range(0, series.shape[1], count)):
+        calendar = np.full((places.max() + 1, len(series[0, own])), np.nan, np.float32)
+        calendar[places] = to_single(series[:, own])
+        values, seen = zeroed(calendar), np.isfinite(calendar).astype(np.float32)
+        halves = values**2 / 2
+        for lag in range(min(longest, places.max()) + 1):
+            now, then = np.s_[lag:], np.s_[: len(calendar) - lag]
+            sums[0, lag, own] = _summed(values[now], values[then])
+            sums[1, lag, own] = _summed(halves[now], seen[then]) + _summed(halves[then], seen[now])
+    return sums.reshape(2, longest + 1, *maps.shape[1:])
+
+
+_summed = partial(np.einsum, "mc,mc->c")
 
 
 def fit_correlations(sums: np.ndarray, longest: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from torch import Tensor
 
-from eo_fill.model.data.arrays import finite
+from eo_fill.model.data.arrays import arcsinh, finite
 from eo_fill.model.data.climatology import Statistics
 from eo_fill.model.data.patches import Patch
 
@@ -17,7 +17,7 @@ class Anomalies:
     compresses_log_like, channels_an_input = True, 4
 
     def level(self, values: np.ndarray, summary: Statistics) -> np.ndarray:
-        return np.arcsinh((values - summary.mean) / summary.deviation)
+        return arcsinh((values - summary.mean) / summary.deviation)
 
     def channels(self, layer: InputLayer, patch: Patch) -> list[Tensor]:
         level = patch.read(layer.level)

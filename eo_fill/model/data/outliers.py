@@ -58,16 +58,22 @@ class Screen:
         far = (distance > settings.far) | (np.isnan(distance) & (outside > settings.margin * width))
         if not far.any():
             return far
-        is_flat = _flat(setup, level) & (limits.flat_share < settings.usual_flat_share)
-        broken = far & ((outside > settings.margin * width) | is_flat)
+        # Few cells are far, so what follows looks at them alone where it can.
+        places, broken, wrong = np.flatnonzero(far), np.zeros_like(far), np.zeros_like(far)
+        around = [cells.take(places) for cells in setup.neighbours.values()]
+        beyond, own = outside.take(places), distance.take(places)
+        is_flat = np.all(level.take(around) == level.take(places), 0)
+        is_flat &= limits.flat_share < settings.usual_flat_share
+        broken.flat[places] = (beyond > settings.margin * width) | is_flat
         if broken.sum() > settings.whole_map_share * seen.sum():
             return seen
-        near, weight = setup.blur(np.array([broken, seen], np.float32), settings.region_radius)
-        region = setup.blur((near > settings.region_share * weight).astype(np.float32), 1) > 0.1
-        around = setup.neighbours.values()
-        company = sum(zeroed(distance).take(cells) > distance / 3 for cells in around)
-        wild = (distance > limits.wild) & (company <= 1)
-        return seen & (region | wild | (far & (outside > settings.absurd_margin * width)))
+        company = (zeroed(distance.take(around)) > own / 3).sum(0)
+        wild = (own > limits.wild) & (company <= 1)
+        wrong.flat[places] = wild | (beyond > settings.absurd_margin * width)
+        if broken.any():
+            near, weight = setup.blur(np.array([broken, seen], np.float32), settings.region_radius)
+            wrong |= setup.blur((near > settings.region_share * weight).astype(np.float32), 1) > 0.1
+        return seen & wrong
 
 
 def _flat(setup: Setup, field: np.ndarray) -> np.ndarray:

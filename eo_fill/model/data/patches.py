@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ MonthlyMaps = Callable[[int], np.ndarray]
 """Gives the (lat, lon) map for a month's ordinal."""
 
 BATCH_CELLS = 200_000
-_COMBINED = 10_000_000  # values that are converted at once
+_CACHED_VALUES = 400_000
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
@@ -74,6 +74,18 @@ class Setup:
         height, width = self.shape
         columns = columns % width if self.wraps else columns.clip(0, width - 1)
         return rows.clip(0, height - 1) * width + columns
+
+    def shifted(self, field: np.ndarray, down: int, across: int) -> np.ndarray:
+        """Each cell gets the value of the one so far from it, as `cells` finds that."""
+        (height, width), edge = self.shape, abs(across)
+        rows = field[(np.arange(height) + down).clip(0, height - 1)] if down else field
+        moved = np.roll(rows, -across, 1)
+        if across and not self.wraps:
+            beyond, border = (
+                (np.s_[max(width - edge, 0) :], -1) if across > 0 else (np.s_[:edge], 0)
+            )
+            moved[:, beyond] = rows[:, border, None]
+        return moved
 
     def blur(self, field: np.ndarray, radius: float) -> np.ndarray:
         return blur(tensor(field), radius, self.wraps).numpy()
@@ -168,16 +180,19 @@ class Patch:
         cut = [monthly(month).take(cells) for month, cells in zip(months, windows, strict=True)]
         return torch.from_numpy(np.stack(cut)).float()
 
-    def history(self, monthly: MonthlyMaps, lags: range) -> dict[int, torch.Tensor]:
-        """The maps at each of these lags, with 0 for NaN."""
-        if len(self.cells) > 1:
-            return {lag: self.read(monthly, lag).nan_to_num() for lag in lags}
+    def history(self, monthly: MonthlyMaps, lags: range) -> Callable[[int], torch.Tensor]:
+        """Gives the maps at any of these lags, with 0 for NaN. Each is read once, if at all."""
+        if len(self.cells) > 1 or len(self.months) == 1:
+            return cache(lambda lag: self.read(monthly, lag).nan_to_num())
         months = np.unique(self.months[:, None] - lags)
-        series = replace(self, months=months).read(monthly).nan_to_num()
-        places = {lag: months.searchsorted(self.months - lag) for lag in lags}
-        if (np.diff(self.months) == 1).all():
-            return {lag: series[own[0] : own[-1] + 1] for lag, own in places.items()}
-        return {lag: series[own] for lag, own in places.items()}
+        series = cache(lambda: replace(self, months=months).read(monthly).nan_to_num())
+        is_run = (np.diff(self.months) == 1).all()
+
+        def at(lag: int) -> torch.Tensor:
+            places = months.searchsorted(self.months - lag)
+            return series()[places[0] : places[-1] + 1] if is_run else series()[places]
+
+        return at
 
     def take(self, field: np.ndarray) -> torch.Tensor:
         """Cut a map that is the same in every month."""
@@ -189,15 +204,18 @@ class Patch:
 
     def combine(self, weights: torch.Tensor, maps: np.ndarray, rows: list[int]) -> torch.Tensor:
         """Sums of these rows of (row, cell) `maps`, with weights that are (sum, month, row)."""
-        total = torch.zeros(len(weights), len(self.months), self.cells[0].size)
-        cells, count = self.cells.reshape(len(self.cells), -1), _COMBINED // self.cells.size + 1
-        for start in range(0, len(rows), count):
-            own, share = rows[start : start + count], weights[..., start : start + count]
-            if self.is_whole and not self.halo:
-                total.flatten(0, 1).addmm_(share.flatten(0, 1), tensor(maps[own]).float())
+        cells = self.cells.reshape(len(self.cells), -1)
+        total, is_map = (
+            torch.empty(*weights.shape[:2], cells.shape[1]),
+            self.is_whole and not self.halo,
+        )
+        count = _CACHED_VALUES // (len(rows) * len(cells)) + 1
+        for own in (slice(start, start + count) for start in range(0, cells.shape[1], count)):
+            if is_map:
+                total[..., own] = weights @ tensor(maps[rows, own]).float()
             else:
-                cut = tensor(maps[np.array(own)[:, None], cells[:, None]]).float()
-                total += (share[:, :, None] @ cut)[:, :, 0]
+                cut = tensor(maps[np.array(rows)[:, None], cells[:, None, own]]).float()
+                total[..., own] = (weights[:, :, None] @ cut)[:, :, 0]
         return total.view(-1, *self.shape)
 
     def by_season(self, maps: np.ndarray) -> torch.Tensor:

@@ -11,7 +11,7 @@ import torch
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.months import from_ordinal
 from eo_fill.model.artifacts import LABELS, Artifact
-from eo_fill.model.data.arrays import to_half, to_single, zeroed
+from eo_fill.model.data.arrays import arcsinh, to_half, to_single, zeroed
 from eo_fill.model.data.autocorrelation import kriging_weights, layer_correlations
 from eo_fill.model.data.climatology import (
     Statistics,
@@ -80,7 +80,7 @@ class InputLayer:
     def _observed_anomaly(self, month: int) -> np.ndarray:
         usual, scale = self.artifact["mean"][month % 12], self.artifact["scale"]
         # Linear near 0 and logarithmic far out, which tames heavy-tailed layers.
-        return to_half(2 * np.arcsinh((self._observed(month) - usual) / scale / 2))
+        return to_half(2 * arcsinh((self._observed(month) - usual) / scale / 2))
 
     def _inpainted_anomaly(self, month: int) -> np.ndarray | None:
         own = to_single(self.observed_anomaly(month))

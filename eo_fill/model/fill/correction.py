@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eo_fill.core.months import ordinal
-from eo_fill.model.data.arrays import to_single, zeroed
+from eo_fill.model.data.arrays import arcsinh, to_single, zeroed
 from eo_fill.model.data.autocorrelation import kriging_weights
 from eo_fill.model.fill.first_guess import FirstGuess, months_kept
 from eo_fill.model.fill.formula import CalibratedLink
@@ -64,19 +64,43 @@ class Corrector:
         later = self.setup.method.memory.later_months
         return months_in_sight(self._observed, month, self._sight, later, self.setup.last)
 
-    def _completed(self, month: int, link: CalibratedLink | None) -> np.ndarray | None:
+    @cached_property
+    def _kriges_other_months(self) -> bool:
+        """Where memory is strong, a rough guess at their holes would show in this month's."""
+        lasting = self.artifact["correlations"][:, 1].mean()
+        return bool(lasting >= self.setup.method.memory.kriged_from)
+
+    def _completed(
+        self, month: int, link: CalibratedLink | None, parameters: tuple[float, ...]
+    ) -> np.ndarray | None:
         """A month's residuals, the responses, and how well each residual is known."""
         if np.isnan(residual := self.first_guess.residual(month, link)).all():
             return None
-        completed, known = self.setup.inpaint(residual / self._unit)
+        if parameters:
+            covariance = Covariance(self.artifact["modes"], parameters)
+            kriging, spread = (
+                self._kriging(month, residual, covariance),
+                self.first_guess.spread(month),
+            )
+            completed, known = kriging.complete(residual / spread) * spread, 1 - kriging.left
+        else:
+            completed, known = self.setup.inpaint(residual / self._unit)
+            completed = completed * self._unit
         responses = self.first_guess.responses(month, link)
-        return np.array([completed * self._unit, *responses, known], np.float32)
+        return np.array([completed, *responses, known], np.float32)
 
-    def carried(self, month: int, carries: bool = True) -> Carried:
+    def _kriging(self, month: int, residual: np.ndarray, covariance: Covariance) -> Kriging:
+        known, survey = np.isfinite(residual), self.first_guess.graph.survey(self.first_guess.layer)
+        wanted = survey.fillable(month) & self.output.domain & ~known
+        return Kriging(self.setup, covariance, known, wanted)
+
+    def carried(self, month: int, tuned: Correction) -> Carried:
         # All from this month's link: what it leaves out is then carried in from the others.
         link = self.first_guess.link(month)
-        others = self.in_sight(month) if carries else []
-        found = {other - month: self._neighbour(other, link) for other in others}
+        others = self.in_sight(month) if tuned.carries else []
+        untuned = self.setup.method.kriging.first_guess
+        parameters = (tuned.kriging[: len(untuned)] or untuned) if self._kriges_other_months else ()
+        found = {other - month: self._neighbour(other, link, parameters) for other in others}
         nearby = {lag: maps for lag, maps in found.items() if maps is not None}
         sums = np.zeros((4, *self.setup.shape), np.float32)
         if not nearby:
@@ -106,7 +130,7 @@ class Corrector:
         beside = {step: usual.take(cells) for step, cells in self.setup.neighbours.items()}
         slopes = [beside[1, 0] - beside[-1, 0], beside[0, 1] - beside[0, -1], after - before]
         fields = [expected / spread, *self.first_guess.responses(month, link) / spread]
-        fields += [np.arcsinh(slope / output.scale / spread / 2) for slope in slopes]
+        fields += [arcsinh(slope / output.scale / spread / 2) for slope in slopes]
         used, blank = link.predictors + link.statics if link else (), np.zeros_like(spread)
         for first in self.first_guess.calibration.links[:1]:
             fields += [
@@ -117,7 +141,7 @@ class Corrector:
 
     def correct(self, month: int, tuned: Correction) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The expected residual, and the shares of variance left after time and after space."""
-        carried = self.carried(month, tuned.carries)
+        carried = self.carried(month, tuned)
         expected, after_time = carried.expected(tuned), carried.left
         spread, residual = (
             self.first_guess.spread(month),
@@ -127,8 +151,7 @@ class Corrector:
             return expected, after_time, np.ones_like(after_time)
         covariates = self.covariates(month, expected)
         covariance = Covariance(self.artifact["modes"], tuned.kriging, covariates)
-        wanted = self.first_guess.graph.survey(self.first_guess.layer).fillable(month) & ~known
-        kriging = Kriging(self.setup, covariance, known, wanted & self.output.domain)
+        kriging = self._kriging(month, residual, covariance)
         trend = np.tensordot(np.array(tuned.slopes, np.float32), covariates, 1)
         missed = trend - kriging.complete(np.where(known, trend, np.nan))
         surprise = kriging.complete((residual - expected) / spread) + (1 - kriging.left) * missed

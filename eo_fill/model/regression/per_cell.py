@@ -69,7 +69,8 @@ class Regression:
         A short record measures that poorly, and so follows it only in part.
         """
         power = min(len(self.output.months) / self.method.regression.sure_of_seasons, 1)
-        return patch.by_season(self.output.artifact["season_scale"]) ** power
+        scale = patch.by_season(self.output.artifact["season_scale"])
+        return scale if power == 1 else scale.log().mul_(power).exp_()  # quicker than a power
 
     def design(self, patch: Patch, terms: Sequence[Term]) -> Tensor:
         """(cell, term, month), for one row of cells. The cycle comes first and local terms last."""
@@ -141,6 +142,8 @@ def load(graph: Hypergraph, node: Node) -> Predictor:
 def labels_less_drift(graph: Hypergraph, node: Node, patch: Patch) -> Tensor:
     """What is to be learned on top of a regression. A drift could only be learned by heart."""
     labels = patch.read(graph.output(node.layer).labels)
+    if graph.method.regression.predicts_drift:
+        return labels
     return labels - patch.read(graph.artifacts[node].maps(DRIFTS, absent=0))
 
 

@@ -10,10 +10,12 @@ import numpy as np
 from torch import Tensor
 
 from eo_fill.config.settings import Method, RegressionSettings
-from eo_fill.model.data.patches import Patch, Setup
+from eo_fill.model.data.patches import MonthlyMaps, Patch, Setup
 from eo_fill.model.data.scaled_layers import InputLayer
 
 Inputs = Mapping[str, InputLayer]
+Beside = Callable[[MonthlyMaps, int, int], Tensor]
+"""Reads maps so many cells down and across from a patch's own."""
 
 
 @dataclass(frozen=True)
@@ -37,48 +39,44 @@ class Term:
 class _Surroundings:
     """An input at and around a patch's cells and months."""
 
-    def __init__(
-        self, setup: Setup, layer: InputLayer, patch: Patch, beside: Callable[[int, int], Patch]
-    ) -> None:
-        self.settings = setup.method.inputs
-        self.layer = layer
-        self.patch = patch
+    def __init__(self, setup: Setup, layer: InputLayer, patch: Patch, beside: Beside) -> None:
+        self.settings, self.layer, self.patch = setup.method.inputs, layer, patch
         self.beside = beside
         self.smooth = patch.history(layer.smooth, range(-1, self.settings.memory + 1))
 
+    def _difference(self, maps: MonthlyMaps, axis: int) -> Tensor:
+        ahead, behind = (self.beside(maps, sign * (1 - axis), sign * axis) for sign in (1, -1))
+        return ahead.sub_(behind).nan_to_num_()
+
     def slope(self, axis: int) -> Tensor:
-        sides = (self.beside(sign * (1 - axis), sign * axis) for sign in (1, -1))
-        ahead, behind = (side.read(self.layer.smooth) for side in sides)
-        return ahead.sub_(behind).nan_to_num_().mul_(self.settings.smoothing)
+        return self._difference(self.layer.smooth, axis).mul_(self.settings.smoothing)
 
     def fine_slope(self, axis: int) -> Tensor:
-        sides = (self.beside(sign * (1 - axis), sign * axis) for sign in (1, -1))
-        ahead, behind = (side.read(self.layer.anomaly) for side in sides)
-        return (ahead - behind).nan_to_num_()
+        return self._difference(self.layer.anomaly, axis)
 
     def further(self, side: int) -> Tensor:
         down, across = self.settings.further * np.array([(1, 0), (-1, 0), (0, 1), (0, -1)])[side]
-        return self.beside(down, across).read(self.layer.smooth).nan_to_num()
+        return self.beside(self.layer.smooth, down, across).nan_to_num_()
 
     def lately(self, which: int) -> Tensor:
-        return self.smooth[2] if which else self.patch.read(self.layer.anomaly, 1).nan_to_num()
+        return self.smooth(2) if which else self.patch.read(self.layer.anomaly, 1).nan_to_num_()
 
     def remembered(self, _: int) -> Tensor:
-        total = self.smooth[1].clone()
+        total = self.smooth(1).clone()
         for lag in range(2, self.settings.memory + 1):
-            total += self.smooth[lag]
+            total += self.smooth(lag)
         return total.div_(math.sqrt(self.settings.memory))
 
     def by_season(self, wave: int) -> Tensor:
-        return self.smooth[0] * (self.patch.season()[wave][:, :1, :1] * math.sqrt(2))
+        return self.smooth(0) * (self.patch.season()[wave][:, :1, :1] * math.sqrt(2))
 
 
 _LOCAL: dict[str, tuple[int, Callable[[_Surroundings, int], Tensor]]] = {
-    "here": (1, lambda near, _: near.patch.read(near.layer.anomaly).nan_to_num()),
-    "around": (1, lambda near, _: near.smooth[0]),
+    "here": (1, lambda near, _: near.patch.read(near.layer.anomaly).nan_to_num_()),
+    "around": (1, lambda near, _: near.smooth(0)),
     "slope": (2, _Surroundings.slope),
-    "before": (1, lambda near, _: near.smooth[1]),
-    "after": (1, lambda near, _: near.smooth[-1]),
+    "before": (1, lambda near, _: near.smooth(1)),
+    "after": (1, lambda near, _: near.smooth(-1)),
     "remembered": (1, _Surroundings.remembered),
     "by season": (2, _Surroundings.by_season),
     "fine slope": (2, _Surroundings.fine_slope),
@@ -99,9 +97,14 @@ def local_values(
     """(batch, rows, columns) for each of these local terms."""
 
     @cache
-    def beside(down: int, across: int) -> Patch:
+    def moved(down: int, across: int) -> Patch:
         rows, columns = np.divmod(patch.cells, setup.width)
         return Patch(patch.months, setup.cells(rows + down, columns + across))
+
+    def beside(maps: MonthlyMaps, down: int, across: int) -> Tensor:
+        if patch.is_whole and not patch.halo:
+            return patch.read(lambda month: setup.shifted(maps(month), down, across))
+        return moved(down, across).read(maps)
 
     for layer, own in groupby(terms, lambda term: term.layer):
         near = _Surroundings(setup, inputs[layer], patch, beside)

@@ -1,7 +1,8 @@
-"""Reading a product's releases, and the one step that makes a release current."""
+"""Reading a product's releases."""
 
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from math import inf
 from typing import Any
 
@@ -9,12 +10,17 @@ from pydantic import BaseModel, ValidationError
 
 from eo_fill.core.errors import EoFillError, check_format
 from eo_fill.core.months import Month
-from eo_fill.product.read.store import MissingFileError, Store
+from eo_fill.product.read.store import PARALLEL_REQUESTS, MissingFileError, Store
 from eo_fill.product.spec import layout, stac
-from eo_fill.product.spec.records import FORMAT_VERSION, Index, Item, PublishedVersion, Release
-
-Switch = Callable[[Store, Release], None]
-"""`make_current`, with whatever the caller records around it."""
+from eo_fill.product.spec.records import (
+    FORMAT_VERSION,
+    Index,
+    IndexHead,
+    IndexPage,
+    Item,
+    PublishedVersion,
+    Release,
+)
 
 
 def current_release(store: Store) -> Release | None:
@@ -53,23 +59,30 @@ def history(store: Store, most: float = inf) -> list[Release]:
     return releases
 
 
-def read_index(store: Store, edition: PublishedVersion, layer: str) -> Index:
+def read_head(store: Store, edition: PublishedVersion, layer: str) -> IndexHead:
     if layer not in edition.layers:
         raise EoFillError(
             f"{store.location} has no layer {layer!r} in version {edition.version}. "
             f"Choose from: {', '.join(edition.layers)}."
         )
-    path = edition.layers[layer].index
-    return _parse(Index, store.read_json(path), store.url(path))
+    return _parse(IndexHead, store, edition.layers[layer].index)
+
+
+def read_index(store: Store, edition: PublishedVersion, layer: str) -> Index:
+    head = read_head(store, edition, layer)
+    with ThreadPoolExecutor(1 if store.is_local else PARALLEL_REQUESTS) as pool:
+        pages = pool.map(lambda page: _parse(IndexPage, store, page.path), head.pages)
+        items = [*head.items, *(item for page in pages for item in page.items)]
+    return Index(spec=head.spec, items=items, pending=head.pending, validation=head.validation)
 
 
 def surviving_indexes(store: Store, edition: PublishedVersion) -> dict[str, Index]:
     """The layers' indexes, but for any that is lost: that layer is simply made again."""
-    return {
-        layer: read_index(store, edition, layer)
-        for layer, files in edition.layers.items()
-        if store.exists(files.index)
-    }
+    indexes = {}
+    for layer in edition.layers:
+        with suppress(MissingFileError):
+            indexes[layer] = read_index(store, edition, layer)
+    return indexes
 
 
 def intact_items(store: Store, edition: PublishedVersion) -> dict[str, dict[Month, Item]]:
@@ -91,7 +104,10 @@ def has_its_documents(store: Store, release: Release) -> bool:
         present = store.sizes(layout.items_folder(layer, release.current.version))
         if not present.keys() >= set(stac.linked(collection, files.collection, "item")):
             return False
+        if not store.exists(files.index):
+            return False
         paths += stac.asset_paths(collection, files.collection).values()
+        paths += (page.path for page in read_head(store, release.current, layer).pages)
     return all(map(store.exists, paths))
 
 
@@ -100,22 +116,15 @@ def is_intact(item: Item, sizes: Mapping[str, int]) -> bool:
     return all(sizes.get(file.path) == file.size for file in item.assets.values())
 
 
-def make_current(store: Store, release: Release) -> None:
-    """Replace catalog.json. Until then readers see the old release, and from then on the new."""
-    store.write(layout.CATALOG, store.read(layout.snapshot(release.id)))
-    refresh(store)
-
-
-def refresh(store: Store) -> None:
-    """Bring the copies with stable names in line with catalog.json. Writes only what differs."""
-    if release := current_release(store):
-        copies = stable_copies(store, release)
-        for path, content in copies.items():
-            store.update(path, content)
-        # After a rollback to a release that has none, they would show another release's values.
-        for layer in release.current.layers:
-            if (path := layout.stable_references(layer)) not in copies and store.exists(path):
-                store.delete(path)
+def outdated_mirrors(store: Store, release: Release) -> list[tuple[PublishedVersion, str]]:
+    """The layers whose references and table of items are lost, or show another release."""
+    return [
+        (edition, layer)
+        for edition in release.editions
+        for layer, files in edition.layers.items()
+        if not store.holds(layout.stamp(layer, edition.version), files.index.encode())
+        or not all(map(store.exists, layout.mirrors(layer, edition.version).values()))
+    ]
 
 
 def stable_copies(store: Store, release: Release) -> dict[str, bytes]:
@@ -124,13 +133,9 @@ def stable_copies(store: Store, release: Release) -> dict[str, bytes]:
     copies = {layout.LATEST_REPORT: store.read(report)} if store.exists(report) else {}
     for edition in release.editions:
         copies |= stable_collections(store, edition, release)
-    for layer, files in release.current.layers.items():
-        if collection := copies.get(layout.stable_collection(layer, release.current.version)):
-            references = stac.asset_paths(json.loads(collection), files.collection).get(
-                "references"
-            )
-            if references and store.exists(references):
-                copies[layout.stable_references(layer)] = store.read(references)
+    for layer in release.current.layers:
+        if store.exists(references := layout.mirrors(layer, release.current.version)["references"]):
+            copies[layout.stable_references(layer)] = store.read(references)
     return copies
 
 
@@ -156,12 +161,15 @@ def _release_at(store: Store, path: str) -> Release:
         )
     if isinstance(found := stored.get("format_version"), int):
         check_format(found, FORMAT_VERSION, store.url(path))
-    return _parse(Release, stored, store.url(path))
+    return _parse(Release, store, path, stored)
 
 
-def _parse[Stored: BaseModel](kind: type[Stored], document: dict[str, Any], url: str) -> Stored:
+def _parse[Stored: BaseModel](
+    kind: type[Stored], store: Store, path: str, document: dict[str, Any] | None = None
+) -> Stored:
+    url = store.url(path)
     try:
-        return kind.model_validate(document)
+        return kind.model_validate(store.read_json(path) if document is None else document)
     except ValidationError as error:
         fault = error.errors()[0]
         field = ".".join(map(str, fault["loc"]))

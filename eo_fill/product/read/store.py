@@ -14,6 +14,8 @@ from eo_fill.core.errors import EoFillError, TransientError
 from eo_fill.core.files import replacing
 from eo_fill.product.spec import layout
 
+PARALLEL_REQUESTS = 8
+
 
 class MissingFileError(EoFillError):
     """The store answered, and the file is not there."""

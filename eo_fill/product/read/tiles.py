@@ -13,11 +13,9 @@ import numpy as np
 
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.grid import Grid
-from eo_fill.product.read.store import Store
+from eo_fill.product.read.store import PARALLEL_REQUESTS, Store
 from eo_fill.product.spec.cf import FIELDS
 from eo_fill.product.spec.records import Item, Tiles
-
-_PARALLEL_REQUESTS = 8
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class TiledField:
             self._read_into(block[at], self.items[times[at]], rows, columns)
 
         if block.size:
-            with ThreadPoolExecutor(1 if self.store.is_local else _PARALLEL_REQUESTS) as pool:
+            with ThreadPoolExecutor(1 if self.store.is_local else PARALLEL_REQUESTS) as pool:
                 list(pool.map(fill, range(len(times))))
         return block
 

@@ -2,17 +2,28 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import batched
 
+from eo_fill.compute.executor import Executor, Task
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.months import Month, span
 from eo_fill.core.progress import Progress, no_progress
-from eo_fill.product.read.releases import read_index, read_release, stable_copies
+from eo_fill.product.read.releases import (
+    outdated_mirrors,
+    read_head,
+    read_index,
+    read_release,
+    stable_copies,
+)
 from eo_fill.product.read.store import MissingFileError, Store
 from eo_fill.product.spec import layout, stac
 from eo_fill.product.spec.records import PublishedVersion, Release
 from eo_fill.product.spec.schemas import schema_fault
+
+ASSETS_A_TASK = 200
 
 
 @dataclass
@@ -25,7 +36,11 @@ class Findings:
 
 
 def verify(
-    store: Store, release: Release, trusted: Release | None = None, progress: Progress = no_progress
+    store: Store,
+    release: Release,
+    trusted: Release | None = None,
+    progress: Progress = no_progress,
+    executor: Executor | None = None,
 ) -> Findings:
     """Make every check and list every fault. What the `trusted` release has is not read again."""
     audit = _Audit(store, progress, Findings(release.id))
@@ -36,6 +51,7 @@ def verify(
         is_current = edition is release.current
         if is_current or not trusted or edition not in trusted.editions:
             audit.edition(edition, is_current)
+    audit.check_assets(executor)
     return audit.findings
 
 
@@ -53,7 +69,21 @@ def verify_published(
             for path, content in copies.items()
             if not store.holds(path, content)
         ]
+        findings.faults += [
+            f"the references or the table of {layer}, version {edition.version}, are out of date"
+            for edition, layer in outdated_mirrors(store, release)
+            # A product of format 1 has none until its next run.
+            if release.format_version > 1 and read_index(store, edition, layer).items
+        ]
     return findings
+
+
+def _checksums(store: Store, paths: Sequence[str]) -> dict[str, str | None]:
+    found: dict[str, str | None] = dict.fromkeys(paths)
+    for path in paths:
+        with suppress(MissingFileError):
+            found[path] = stac.multihash(hashlib.sha256(store.read(path)).hexdigest())
+    return found
 
 
 class _Audit:
@@ -61,6 +91,7 @@ class _Audit:
         self.store = store
         self.progress = progress
         self.findings = findings
+        self.checksums: dict[str, str] = {}
         # These two do not exist until the first release is committed.
         self.seen = {layout.CATALOG, layout.LATEST_REPORT}
 
@@ -98,9 +129,11 @@ class _Audit:
         self.findings.items += len(items)
         try:
             index = read_index(self.store, edition, layer)
+            pages = read_head(self.store, edition, layer).pages
         except EoFillError:
             self.fault(edition.layers[layer].index, "cannot be read")
             return None
+        self.checksums |= {page.path: stac.multihash(page.sha256) for page in pages}
         if len(index.items) != len(items):
             self.fault(path, f"links {len(items)} items, but its index has {len(index.items)}")
         if is_current and index.pending:
@@ -119,7 +152,8 @@ class _Audit:
             self.fault(path, fault)
             return None
         for asset in document.get("assets", {}).values():
-            self.asset(layout.target(asset["href"], path), asset["file:checksum"])
+            if checksum := asset.get("file:checksum"):  # mirrors change, and have none
+                self.checksums[layout.target(asset["href"], path)] = checksum
         for link in document["links"]:
             target = layout.target(link["href"], path)
             if link["rel"] not in ("item", "child") and target not in self.seen:
@@ -127,13 +161,20 @@ class _Audit:
                 self.content(target)
         return document
 
-    def asset(self, path: str, checksum: str) -> None:
-        if path in self.seen:
-            return
-        self.seen.add(path)
-        content = self.content(path)
-        if content is not None and stac.multihash(hashlib.sha256(content).hexdigest()) != checksum:
-            self.fault(path, "does not match its checksum")
+    def check_assets(self, executor: Executor | None) -> None:
+        paths = list(self.checksums)
+        tasks = [
+            Task.of(_checksums, self.store, own)
+            for own in batched(paths, ASSETS_A_TASK, strict=False)
+        ]
+        results = executor.run(tasks) if executor and tasks[1:] else (one.call() for one in tasks)
+        found: dict[str, str | None] = {}
+        for result in results:
+            found |= result
+            self.progress("Verifying checksums", len(found), len(paths))
+        for path in paths:
+            if found[path] != self.checksums[path]:
+                self.fault(path, "does not match its checksum" if found[path] else "is missing")
 
     def content(self, path: str) -> bytes | None:
         try:

@@ -11,7 +11,10 @@ LATEST_REPORT = "report.html"
 FOLDERS = ("data", "stac", "reports")
 SNAPSHOT = re.compile(r"catalog-([0-9a-f]{16})\.json")
 
-_WRITTEN_BY_US = re.compile(r".*[-_][0-9a-f]{16}\.\w+|(collection|references)\.json|\.partial-.*")
+_WRITTEN_BY_US = re.compile(
+    r".*[-_][0-9a-f]{16}\.\w+|(collection|references)\.json|items\.parquet|mirrored\.txt"
+    r"|\.partial-.*"
+)
 
 
 def snapshot(release_id: str) -> str:
@@ -33,7 +36,7 @@ def stable_references(layer: str) -> str:
 
 
 def collection_file(layer: str, version: str, stem: str, content: bytes) -> str:
-    """An immutable collection, index or set of references."""
+    """An immutable collection, index or page of an index."""
     return f"stac/{layer}/{version}/{stem}-{_digest(content)}.json"
 
 
@@ -45,9 +48,18 @@ def item(layer: str, version: str, month: Month, content: bytes) -> str:
     return f"{items_folder(layer, version)}/{layer}_{month}_{_digest(content)}.json"
 
 
-def item_table(layer: str, version: str, content: bytes) -> str:
-    """Beside the items, so that their relative links hold in it too."""
-    return f"{items_folder(layer, version)}/{layer}_{_digest(content)}.parquet"
+def mirrors(layer: str, version: str) -> dict[str, str]:
+    """By asset, the files that hold all of a version's months, and are replaced at each release."""
+    return {
+        "references": f"stac/{layer}/{version}/references.json",
+        # Beside the items, so that their relative links hold in it too.
+        "items": f"{items_folder(layer, version)}/items.parquet",
+    }
+
+
+def stamp(layer: str, version: str) -> str:
+    """Names the index that the mirrors were made from."""
+    return f"stac/{layer}/{version}/mirrored.txt"
 
 
 def asset(layer: str, label: str, suffix: str, content: bytes) -> str:

@@ -18,7 +18,7 @@ from eo_fill.model.manifest import LayerModel, Manifest
 if TYPE_CHECKING:
     from eo_fill.archive import LayerInfo, Origin
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _VERSION_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 
 VersionName = Annotated[str, StringConstraints(pattern=f"^{_VERSION_PATTERN}$")]
@@ -95,12 +95,24 @@ class Item(BaseModel):
 
 
 class Index(BaseModel):
-    """A whole collection in one file, so that nobody has to open every item."""
+    """A whole collection, so that nobody has to open every item. It is stored in pages."""
 
     spec: LayerSpec
     items: list[Item]
     pending: list[Month]
     validation: Asset
+
+
+class IndexPage(BaseModel):
+    """A year's items. Releases share the pages that they leave alone."""
+
+    items: list[Item]
+
+
+class IndexHead(Index):
+    """Has `items` of its own only in format 1, which has no `pages`."""
+
+    pages: list[Asset] = []
 
 
 class LayerFiles(BaseModel):

@@ -58,12 +58,12 @@ _COLLECTION_ASSETS: dict[str, Document] = {
     },
     "references": {
         "type": JSON,
-        "title": "All months as Zarr references; set the template root to the product's address",
+        "title": "This version's latest release as Zarr references; set their template root",
         "roles": ["references", "data"],
     },
     "items": {
         "type": "application/vnd.apache.parquet",
-        "title": "All items, as stac-geoparquet",
+        "title": "The items of this version's latest release, as stac-geoparquet",
         "roles": ["collection-mirror"],
     },
 }
@@ -184,7 +184,12 @@ def collection_document(
         "summaries": _summaries(index.items),
         "item_assets": {name: _ASSETS[name] for item in index.items[:1] for name in item.assets},
         "assets": {
-            name: _asset(own, folder, _COLLECTION_ASSETS[name]) for name, own in assets.items()
+            **{k: _asset(own, folder, _COLLECTION_ASSETS[k]) for k, own in assets.items()},
+            **{
+                name: {"href": layout.href(path, folder), **_COLLECTION_ASSETS[name]}
+                for name, path in layout.mirrors(spec.name, version).items()
+                if index.items
+            },
         },
         "links": [
             _link("root", layout.CATALOG, folder),

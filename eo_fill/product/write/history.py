@@ -6,18 +6,17 @@ from itertools import takewhile
 
 from eo_fill.core.errors import EoFillError
 from eo_fill.product.read.releases import (
-    Switch,
     history,
-    make_current,
+    read_head,
     read_index,
     read_release,
-    refresh,
     stable_collections,
 )
 from eo_fill.product.read.store import Store
 from eo_fill.product.read.verification import verify
 from eo_fill.product.spec import layout, stac
 from eo_fill.product.spec.records import Item, PublishedVersion, Release
+from eo_fill.product.write.current import Switch, make_current, refresh
 from eo_fill.product.write.publishing import commit, write_collection, write_release
 
 
@@ -130,7 +129,9 @@ def _files_of(store: Store, edition: PublishedVersion) -> set[str]:
         index = read_index(store, edition, layer)
         collection = store.read_json(files.collection)
         paths |= {files.collection, *stac.asset_paths(collection, files.collection).values()}
-        paths.add(layout.stable_collection(layer, edition.version))
+        paths.update(page.path for page in read_head(store, edition, layer).pages)
+        paths.update(layout.mirrors(layer, edition.version).values())
+        paths |= {name(layer, edition.version) for name in (layout.stable_collection, layout.stamp)}
         paths.update(stac.linked(collection, files.collection, "item"))
         paths.update(file.path for item in index.items for file in item.assets.values())
     return paths

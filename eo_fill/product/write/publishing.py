@@ -1,21 +1,18 @@
 """Building a release beside the current one, and committing it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import groupby
 from pathlib import Path
 
+from pydantic import BaseModel
+
+from eo_fill.compute.executor import Executor
 from eo_fill.config.tables import ProductConfig
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import digest_of
 from eo_fill.core.months import Month
-from eo_fill.product.read.releases import (
-    Switch,
-    current_release,
-    make_current,
-    refresh,
-    surviving_indexes,
-)
+from eo_fill.product.read.releases import current_release, surviving_indexes
 from eo_fill.product.read.store import Store
 from eo_fill.product.read.validation_maps import publish_validation_maps
 from eo_fill.product.read.verification import verify
@@ -23,6 +20,8 @@ from eo_fill.product.spec import layout, stac
 from eo_fill.product.spec.records import (
     Asset,
     Index,
+    IndexHead,
+    IndexPage,
     Item,
     LayerFiles,
     LayerSpec,
@@ -31,6 +30,7 @@ from eo_fill.product.spec.records import (
     Release,
     check_version,
 )
+from eo_fill.product.write.current import Switch, make_current, refresh
 from eo_fill.product.write.gate import Consent, find_losses, refuse
 
 
@@ -87,7 +87,11 @@ def write_release(
 
 
 def commit(
-    store: Store, release: Release, consent: Consent | None = None, switch: Switch = make_current
+    store: Store,
+    release: Release,
+    consent: Consent | None = None,
+    switch: Switch = make_current,
+    executor: Executor | None = None,
 ) -> Release:
     """Verify what is new in `release` and that it loses nothing, then let readers see it."""
     current = current_release(store)
@@ -99,7 +103,7 @@ def commit(
             f"{store.url(layout.CATALOG)} changed while release {release.id} was being built, "
             "so that release was not published. Run the command again."
         )
-    faults = verify(store, release, trusted=current).faults
+    faults = verify(store, release, trusted=current, executor=executor).faults
     if faults:
         raise EoFillError(
             f"The new release was not published, because of {len(faults)} fault(s), the first "
@@ -161,27 +165,22 @@ def _write_layer(
 ) -> LayerFiles:
     layer, version = index.spec.name, editions[-1].version
     present = store.sizes(layout.items_folder(layer, version))
-    item_paths, documents = [], stac.item_documents(index, version)
-    for item, document in zip(index.items, documents, strict=True):
+    item_paths = []
+    for item, document in zip(index.items, stac.item_documents(index, version), strict=True):
         content = stac.encode(document)
         item_paths.append(path := layout.item(layer, version, item.month, content))
         if present.get(path) != len(content):
             store.write(path, content)
 
-    def stored(path_of: Callable[[bytes], str], content: bytes) -> Asset:
-        store.update(path := path_of(content), content)
+    def stored(stem: str, record: BaseModel) -> Asset:
+        content = record.model_dump_json().encode()
+        store.update(path := layout.collection_file(layer, version, stem, content), content)
         return Asset.of(path, content)
 
-    named = partial(layout.collection_file, layer, version)
-    index_file = stored(partial(named, "index"), index.model_dump_json().encode())
+    years = groupby(index.items, lambda item: item.month[:4])
+    pages = [stored(f"pages/{year}", IndexPage(items=list(items))) for year, items in years]
+    index_file = stored("index", IndexHead(**dict(index) | {"items": [], "pages": pages}))
     assets = {"index": index_file, "validation": index.validation}
-    if index.items:
-        # Imported here, as the report is.
-        from eo_fill.product.write.item_table import item_table
-        from eo_fill.product.write.references import references
-
-        assets["references"] = stored(partial(named, "references"), references(index))
-        assets["items"] = stored(partial(layout.item_table, layer, version), item_table(documents))
     collection = stac.collection_document(index, assets, item_paths, version, config)
     path = write_collection(store, collection, editions)
     return LayerFiles(collection=path, index=index_file.path)
