@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 METHOD_REVISION = 5
+LARGE_CELL_MONTHS = 4_000_000
 
 EnsembleKind = Literal[
     "NGC", "CShift", "XGB-L", "XGB-T", "S-Mean", "S-LR_FW", "S-NN_DW", "S-NN_DPW", "S-NN_D"
@@ -201,6 +202,7 @@ class MemorySettings:
     class_radius: float = 0.8
     kriged_from: float = 1
     """The correlation between months from which their holes are kriged, and not just smoothed."""
+    thinning: int = 2  # of the neighbours that they are kriged from
     news_slope: float = 2  # how fast the responses' news counts, as other months explain more
     gain_deviation: float = 0.15  # the prior on how far validation moves the weights
 
@@ -241,9 +243,9 @@ class IntervalSettings:
 class FoldSettings:
     """Validation on copies of a layer's own gaps. Shares are of its observed months."""
 
-    counts: tuple[int, int] = (2, 3)  # on a large grid, and on a small one
+    counts: tuple[int, int] = (2, 3)  # for a record of middle size, and for a small one
     small_cells: int = 1_000_000
-    huge_cells: int = 10_000_000  # from which one fold has errors enough
+    large_cells: int = LARGE_CELL_MONTHS  # from which one fold has errors enough
     end: tuple[float, int] = (1 / 4, 36)
     gaps: tuple[float, int] = (1 / 8, 24)
     holes: tuple[float, int] = (1 / 3, 24)
@@ -253,11 +255,11 @@ class FoldSettings:
     few_holes: float = 0.1
     hole_share: float = 0.3  # of a map, in holes that are made up
     hole_radii: tuple[int, ...] = (1, 2, 4)
-    scored_cells: int = 5_000_000
+    scored_cells: int = 1_000_000
     fewest_scored: int = 6
 
     def count(self, cell_months: int) -> int:
-        return self.counts[cell_months <= self.small_cells] if cell_months < self.huge_cells else 1
+        return self.counts[cell_months <= self.small_cells] if cell_months < self.large_cells else 1
 
 
 @dataclass(frozen=True)
@@ -279,12 +281,12 @@ class SelectionSettings:
 class LargeRecord:
     """What a record makes do with once it has this many cells times months."""
 
-    cell_months: int = 4_000_000
+    cell_months: int = LARGE_CELL_MONTHS
     most_terms: int = 112
     tuning_cells: int = 512
     tuning_steps: int = 20
     neighbours: int = 96
-    residual_cells: int = 8_000_000
+    residual_cells: int = 4_000_000
 
 
 @dataclass(frozen=True)

@@ -78,10 +78,9 @@ class Corrector:
             return None
         if parameters:
             covariance = Covariance(self.artifact["modes"], parameters)
-            kriging, spread = (
-                self._kriging(month, residual, covariance),
-                self.first_guess.spread(month),
-            )
+            fewer = self.setup.method.kriging.neighbours // self.setup.method.memory.thinning
+            kriging = self._kriging(month, residual, covariance, fewer)
+            spread = self.first_guess.spread(month)
             completed, known = kriging.complete(residual / spread) * spread, 1 - kriging.left
         else:
             completed, known = self.setup.inpaint(residual / self._unit)
@@ -89,10 +88,16 @@ class Corrector:
         responses = self.first_guess.responses(month, link)
         return np.array([completed, *responses, known], np.float32)
 
-    def _kriging(self, month: int, residual: np.ndarray, covariance: Covariance) -> Kriging:
+    def _kriging(
+        self,
+        month: int,
+        residual: np.ndarray,
+        covariance: Covariance,
+        neighbours: int | None = None,
+    ) -> Kriging:
         known, survey = np.isfinite(residual), self.first_guess.graph.survey(self.first_guess.layer)
         wanted = survey.fillable(month) & self.output.domain & ~known
-        return Kriging(self.setup, covariance, known, wanted)
+        return Kriging(self.setup, covariance, known, wanted, neighbours)
 
     def carried(self, month: int, tuned: Correction) -> Carried:
         # All from this month's link: what it leaves out is then carried in from the others.

@@ -18,7 +18,7 @@ from eo_fill.model.data.patches import Setup
 from eo_fill.model.kriging.neighbourhoods import Blocks, Neighbourhoods
 from eo_fill.model.regression.solving import Cholesky, products
 
-BLOCKS_AT_ONCE = 16
+PAIRS_AT_ONCE = 500_000
 
 
 @dataclass(frozen=True)
@@ -38,22 +38,30 @@ class Covariance:
         return self.modes[cells], torch.from_numpy(flat[:, cells]).movedim(0, -1)
 
 
+def _tables(stretches: np.ndarray, side: int, parameters: Tensor) -> Tensor:
+    """(2, stretch, offset): the taper and the stationary covariance, by the offset between cells."""
+    taper, smooth_share, smooth_length, rough_share, rough_length, _, *eastward = parameters
+    steps = torch.arange(float(side))
+    # Never quite 0, where a distance has no gradient.
+    across = torch.from_numpy(stretches).float()[:, None, None] * steps + 1e-12
+    distance, apart = (torch.hypot(steps[:, None], across * own) for own in eastward)
+    fading, reach = apart / taper, distance / smooth_length
+    tapered = (1 + fading) * torch.exp(-fading)
+    stationary = smooth_share * (1 + reach) * torch.exp(-reach)
+    quarter = torch.stack([tapered, stationary + rough_share * torch.exp(-distance / rough_length)])
+    half = torch.cat([quarter[..., 1:].flip(-1), quarter], -1)
+    return torch.cat([half[..., 1:, :].flip(-2), half], -2).flatten(2)
+
+
 def _by_distance(blocks: Blocks, parameters: Tensor) -> tuple[Tensor, Tensor]:
     """(block, cell, neighbour): the taper, and the stationary covariance.
 
     Both are looked up by offset, of which there are far fewer than there are pairs of cells.
     """
-    taper, smooth_share, smooth_length, rough_share, rough_length, _, *eastward = parameters
     stretches, table = np.unique(blocks.stretch, return_inverse=True)
-    steps = torch.arange(1.0 - blocks.side, blocks.side)
-    # Never quite 0, where a distance has no gradient.
-    across = torch.from_numpy(stretches).float()[:, None, None] * steps + 1e-12
-    distance, apart = (torch.hypot(steps[:, None], across * own).flatten() for own in eastward)
-    fading, reach = apart / taper, distance / smooth_length
-    tapered = (1 + fading) * torch.exp(-fading)
-    stationary = smooth_share * (1 + reach) * torch.exp(-reach)
-    stationary = stationary + rough_share * torch.exp(-distance / rough_length)
-    places, size = blocks.rows * len(steps) + blocks.columns, len(steps) ** 2
+    tapered, stationary = _tables(stretches, blocks.side, parameters).flatten(1)
+    width = 2 * blocks.side - 1
+    places, size = blocks.rows * width + blocks.columns, width**2
     centred = places + table[:, None] * size + size // 2
     pairs = centred[..., None] - places[:, None, : blocks.neighbours]
     return _LookUp.apply(tapered, pairs), _LookUp.apply(stationary, pairs)
@@ -115,9 +123,10 @@ class System:
 
     def weights(self) -> tuple[Tensor, Tensor]:
         """Each own cell's weights on its block's neighbours, and the share of its variance left."""
-        weights = self._solved(self._across)
-        left = self._left(torch.linalg.vecdot(weights, self._across))
-        return weights / self._their_size[:, None] * self._own_size[..., None], left
+        whitened = self._cholesky.solve(self._across.clone())
+        left = self._left(torch.linalg.vector_norm(whitened, dim=-1).square_())
+        weights = self._cholesky.solve(whitened, transposed=True)
+        return weights.div_(self._their_size[:, None]).mul_(self._own_size[..., None]), left
 
     def estimates(self, fields: Tensor) -> tuple[Tensor, Tensor]:
         """(block, field, own cell) from (block, field, neighbour), and the share of variance left.
@@ -139,20 +148,23 @@ class Kriging:
     """The weights that fill one pattern of holes, for any field that has it."""
 
     def __init__(
-        self, setup: Setup, covariance: Covariance | None, known: np.ndarray, wanted: np.ndarray
+        self,
+        setup: Setup,
+        covariance: Covariance | None,
+        known: np.ndarray,
+        wanted: np.ndarray,
+        neighbours: int | None = None,
     ) -> None:
         self.left = (~known).astype(np.float32)
         """The share of each cell's variance that is left."""
         self._groups = []
         if covariance is None or not (known.any() and wanted.any()):
             return
-        neighbourhoods = Neighbourhoods(setup, known, wanted)
-        parameters, count = (
-            torch.tensor(covariance.parameters).float(),
-            setup.method.kriging.neighbours,
-        )
-        for start in range(0, len(neighbourhoods.corners), BLOCKS_AT_ONCE):
-            blocks = neighbourhoods.blocks(neighbourhoods.corners[start : start + BLOCKS_AT_ONCE])
+        neighbourhoods = Neighbourhoods(setup, known, wanted, neighbours)
+        parameters, count = torch.tensor(covariance.parameters).float(), neighbourhoods.count
+        together = PAIRS_AT_ONCE // (count * (count + setup.method.kriging.block**2)) + 1
+        for start in range(0, len(neighbourhoods.corners), together):
+            blocks = neighbourhoods.blocks(neighbourhoods.corners[start : start + together])
             if not len(blocks.cells):
                 continue
             weights, left = System(blocks, *covariance.at(blocks.cells), parameters).weights()

@@ -31,8 +31,11 @@ def _thinning(shape: tuple[int, int]) -> np.ndarray:
 
 
 class Neighbourhoods:
-    def __init__(self, setup: Setup, known: np.ndarray, wanted: np.ndarray) -> None:
+    def __init__(
+        self, setup: Setup, known: np.ndarray, wanted: np.ndarray, count: int | None = None
+    ) -> None:
         self.setup, self.wanted = setup, wanted
+        self.count = count or setup.method.kriging.neighbours
         height, width = setup.shape
         block, margin = setup.method.kriging.block, setup.method.kriging.margin
         starts = np.arange(0, height, block), np.arange(0, width, block)
@@ -55,7 +58,7 @@ class Neighbourhoods:
     def blocks(self, corners: np.ndarray) -> Blocks:
         """Those of these blocks that have an observation within reach."""
         (height, width), settings = self.setup.shape, self.setup.method.kriging
-        block, margin, count = settings.block, settings.margin, settings.neighbours
+        block, margin, count = settings.block, settings.margin, self.count
         cost = self._costs[*corners.T].reshape(len(corners), -1) * self._remoteness
         in_reach = cost.min(1) < np.inf
         cost, corners = cost[in_reach], corners[in_reach]
