@@ -20,7 +20,7 @@ def bytes_needed(cube: LayerCube, roles: Roles, settings: Settings) -> int:
     rounds = settings.refit + (settings.folds.count(setup.size * months) if settings.folds else 1)
     cached = min(sample_size(setup, settings), len(setup.months))
     terms = setup.method.regression.most_terms
-    a_round = (2 + 3 * regressions) * len(setup.months) + cached + terms
+    a_round = (3 + 2 * regressions) * len(setup.months) + cached + terms
     return 2 * setup.size * (inputs + len(setup.outputs) * rounds * a_round)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
+from prefect.context import TaskRunContext
 from prefect.states import State
 
 from eo_fill.core.errors import TransientError
@@ -21,7 +22,6 @@ def run_as_task[Result](name: str, work: Callable[[], Result], *tags: str) -> Re
     @task(
         name=name,
         task_run_name=name,
-        tags=tags,
         cache_policy=NO_CACHE,
         persist_result=False,
         retries=len(RETRY_SECONDS),
@@ -29,6 +29,10 @@ def run_as_task[Result](name: str, work: Callable[[], Result], *tags: str) -> Re
         retry_condition_fn=_is_transient,
     )
     def phase() -> None:
+        # Tagged once it runs, since Prefect would first ask the server about limits on each tag,
+        # and SQLite makes that wait for seconds.
+        if context := TaskRunContext.get():
+            context.task_run.tags = list(tags)
         # Kept from Prefect, which would search every item of a large result for futures.
         outcome.append(work())
 

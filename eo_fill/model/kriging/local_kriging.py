@@ -39,7 +39,7 @@ class Covariance:
 
 
 def _tables(stretches: np.ndarray, side: int, parameters: Tensor) -> Tensor:
-    """(2, stretch, offset): the taper and the stationary covariance, by the offset between cells."""
+    """(2, stretch, offset): the taper and the stationary covariance between two cells."""
     taper, smooth_share, smooth_length, rough_share, rough_length, _, *eastward = parameters
     steps = torch.arange(float(side))
     # Never quite 0, where a distance has no gradient.

@@ -3,17 +3,19 @@
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import lru_cache, partial
 from math import inf
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from eo_fill.core.errors import EoFillError, check_format
+from eo_fill.core.errors import EoFillError, check_format, reading_stored
 from eo_fill.core.months import Month
 from eo_fill.product.read.store import PARALLEL_REQUESTS, MissingFileError, Store
 from eo_fill.product.spec import layout, stac
 from eo_fill.product.spec.records import (
     FORMAT_VERSION,
+    Asset,
     Index,
     IndexHead,
     IndexPage,
@@ -71,9 +73,18 @@ def read_head(store: Store, edition: PublishedVersion, layer: str) -> IndexHead:
 def read_index(store: Store, edition: PublishedVersion, layer: str) -> Index:
     head = read_head(store, edition, layer)
     with ThreadPoolExecutor(1 if store.is_local else PARALLEL_REQUESTS) as pool:
-        pages = pool.map(lambda page: _parse(IndexPage, store, page.path), head.pages)
+        pages = pool.map(partial(_read_page, store), head.pages)
         items = [*head.items, *(item for page in pages for item in page.items)]
     return Index(spec=head.spec, items=items, pending=head.pending, validation=head.validation)
+
+
+def _read_page(store: Store, page: Asset) -> IndexPage:
+    with reading_stored(store.url(page.path), "delete it and run again"):
+        return _parsed_page(store.read(page.path))
+
+
+_parsed_page = lru_cache(512)(IndexPage.model_validate_json)
+"""A run looks at each page several times."""
 
 
 def surviving_indexes(store: Store, edition: PublishedVersion) -> dict[str, Index]:
