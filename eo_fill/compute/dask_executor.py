@@ -1,5 +1,6 @@
 """The executor that sends tasks to a Dask cluster, and waits for as long as that has workers."""
 
+import gc
 import time
 import uuid
 from collections.abc import Generator, Iterable
@@ -42,6 +43,7 @@ class DaskExecutor:
                 task.needs_gpu(self.gpus),
                 *(pending[other] for other in task.after),
                 key=f"{task.work.__name__}-{uuid.uuid4().hex}",
+                priority=-len(pending),
                 resources=self.resources | ({"GPU": 1} if task.needs_gpu(self.gpus) else {}),
             )
         watch = _WorkerWatch(self.client)
@@ -64,6 +66,7 @@ class DaskExecutor:
 
 def _check_worker(dask_worker: Worker) -> None:
     check_libraries(f"worker {dask_worker.address}", _LIBRARIES)
+    gc.freeze()  # or every collection would go through all that they have loaded
 
 
 class _WorkerWatch:

@@ -56,7 +56,10 @@ class Executor(Protocol):
     def gpus(self) -> int: ...
 
     def run(self, tasks: Iterable[Task]) -> Generator[Any]:
-        """Yield their results in any order. Each is listed later than those that it is `after`."""
+        """Yield their results in any order.
+
+        Each is listed later than those that it is `after`. The first that are ready go first.
+        """
 
     def check_libraries(self) -> None:
         """Training first needs some of them after an hour, and they may lack a system library."""

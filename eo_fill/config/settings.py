@@ -7,8 +7,7 @@ leaves old ones as they were. Raise METHOD_REVISION for a change to the code tha
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-METHOD_REVISION = 5
-LARGE_CELL_MONTHS = 4_000_000
+METHOD_REVISION = 6
 
 EnsembleKind = Literal[
     "NGC", "CShift", "XGB-L", "XGB-T", "S-Mean", "S-LR_FW", "S-NN_DW", "S-NN_DPW", "S-NN_D"
@@ -222,6 +221,7 @@ class KrigingSettings:
     fewest_maps: int = 48
     tuning_blocks: int = 288
     tuning_steps: int = 60
+    spare_effort: float = 0.25  # on those steps, for a layer that has no holes yet
 
 
 @dataclass(frozen=True)
@@ -245,7 +245,6 @@ class FoldSettings:
 
     counts: tuple[int, int] = (2, 3)  # for a record of middle size, and for a small one
     small_cells: int = 1_000_000
-    large_cells: int = LARGE_CELL_MONTHS  # from which one fold has errors enough
     end: tuple[float, int] = (1 / 4, 36)
     gaps: tuple[float, int] = (1 / 8, 24)
     holes: tuple[float, int] = (1 / 3, 24)
@@ -258,8 +257,8 @@ class FoldSettings:
     scored_cells: int = 1_000_000
     fewest_scored: int = 6
 
-    def count(self, cell_months: int) -> int:
-        return self.counts[cell_months <= self.small_cells] if cell_months < self.large_cells else 1
+    def count(self, cell_months: int, method: Method) -> int:
+        return min(self.counts[cell_months <= self.small_cells], method.most_folds)
 
 
 @dataclass(frozen=True)
@@ -281,7 +280,8 @@ class SelectionSettings:
 class LargeRecord:
     """What a record makes do with once it has this many cells times months."""
 
-    cell_months: int = LARGE_CELL_MONTHS
+    cell_months: int = 4_000_000
+    most_folds: int = 1
     most_terms: int = 112
     tuning_cells: int = 512
     tuning_steps: int = 20
@@ -311,6 +311,7 @@ class Method:
     intervals: IntervalSettings = field(default_factory=IntervalSettings)
     agreement_cells: int = 8192
     statistic_sample: tuple[int, int] = (10_000_000, 48)  # cells, and the fewest months
+    most_folds: int = 3
     large: LargeRecord | None = None
     revision: int = METHOD_REVISION
 
@@ -326,7 +327,7 @@ class Method:
         kriging = replace(
             self.kriging, neighbours=large.neighbours, residual_cells=large.residual_cells
         )
-        return replace(self, regression=regression, kriging=kriging)
+        return replace(self, regression=regression, kriging=kriging, most_folds=large.most_folds)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ up, and are left out of the finished model.
 """
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
@@ -21,6 +22,7 @@ from eo_fill.model.topology import Node
 CACHE_PREFIX = "cache_"
 PREDICTIONS, LABELS = "cache_prediction", "cache_labels"
 
+_BLOCK_BYTES = 1 << 20
 _adapter: Any = cache(TypeAdapter)
 
 
@@ -93,10 +95,12 @@ class Artifact:
                 self._arrays[name] = np.asarray(np.load(path, "r" if mapped else None))
         return self._arrays[name]
 
+    def __contains__(self, name: str) -> bool:
+        return (self.folder / f"{name}.npy").exists()
+
     def maps(self, name: str, absent: float = np.nan) -> StoredMaps:
         if (name, absent) not in self._maps:
-            is_packed = (self.folder / f"{name}_columns.npy").exists()
-            columns = self[f"{name}_columns"] if is_packed else None
+            columns = self[f"{name}_columns"] if f"{name}_columns" in self else None
             months = self[f"{name}_months"].tolist()
             self._maps[name, absent] = StoredMaps(self[name], months, absent, columns)
         return self._maps[name, absent]
@@ -123,8 +127,8 @@ class Artifact:
         with (self.folder / f"{name}.npy").open("wb") as file:
             header = {"descr": "<f2", "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, header)
-            for _ in range(shape[0]):
-                file.write(np.zeros(shape[1:], np.float16).tobytes())
+            blocks, rest = divmod(2 * math.prod(shape), _BLOCK_BYTES)
+            file.writelines([*[bytes(_BLOCK_BYTES)] * blocks, bytes(rest)])
         return np.load(self.folder / f"{name}.npy", "r+")
 
     def allocate_maps(self, name: str, months: Sequence[int], shape: tuple[int, ...]) -> np.ndarray:

@@ -89,6 +89,14 @@ class Hypergraph:
             seen += self.encoding.context(self.output(target), patch)
         return torch.stack(seen, dim=1).nan_to_num_()
 
+    def applied(
+        self, model: Callable[[Tensor, Patch], Tensor], link: Link, patch: Patch, reach: int = 1
+    ) -> Tensor:
+        """What a model makes of the link's channels, which for a large map come in bands."""
+        # Other nodes are predicted whole, or a band would need their margins too.
+        bands = [(patch, slice(None))] if link.nodes else patch.bands(reach)
+        return torch.cat([model(self.channels(link, band), band)[:, own] for band, own in bands], 1)
+
     def linear_path(self, link: Link, target: str, patch: Patch) -> Tensor:
         """What a link's network adds to."""
         if not self.method.linear_path:

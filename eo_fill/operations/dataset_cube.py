@@ -50,7 +50,8 @@ class DatasetLayer:
     digests: dict[Month, str]
     """Of the months that have an observed cell."""
     valid_range: tuple[float | None, float | None]
-    has_gaps: bool
+    lacking: dict[Month, float]
+    """For each month with gaps, their share of the cells that were ever observed."""
 
     @property
     def given_cells(self) -> tuple[np.ndarray, np.ndarray]:
@@ -157,6 +158,7 @@ def _read(dataset: xr.Dataset, name: str, path: Path, is_static: bool) -> Datase
                 digests[month] = hashlib.sha256(content).hexdigest()
     if not digests:
         raise EoFillError("it has no value at all. Leave it out.")
+    cells = int(ever_seen.sum())
     return DatasetLayer(
         name,
         data,
@@ -167,7 +169,7 @@ def _read(dataset: xr.Dataset, name: str, path: Path, is_static: bool) -> Datase
         {month: step for step, month in enumerate(months)},
         digests,
         (described.valid_min, described.valid_max),
-        bool(min(counts) < ever_seen.sum()),
+        {month: 1 - own / cells for month, own in zip(months, counts, strict=True) if own < cells},
     )
 
 

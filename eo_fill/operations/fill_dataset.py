@@ -1,6 +1,5 @@
 """Training and filling in one call, in the caller's own process."""
 
-import math
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
@@ -23,6 +22,7 @@ from eo_fill.model.fill.filled_month import Flag
 from eo_fill.model.manifest import ErrorModel, LayerModel, Manifest, Roles
 from eo_fill.model.members.drawing import Intervals, MemberDrawer, check_members
 from eo_fill.operations.dataset_cube import DatasetCube, DatasetLayer
+from eo_fill.operations.items import runs_of_months, work_of
 from eo_fill.product.read.lazy_arrays import lazy_array
 from eo_fill.product.spec import cf
 from eo_fill.sources.formats.arrays_of_maps import data_variables, map_variables
@@ -30,7 +30,6 @@ from eo_fill.sources.formats.coordinates import Coordinates
 from eo_fill.sources.formats.netcdf import from_dataset
 from eo_fill.training.splits import FEWEST_LABELLED, FEWEST_SHARED
 
-MOST_MONTHS_A_TASK = 36
 _PACKING_ATTRS = {"scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"}
 
 
@@ -156,7 +155,7 @@ def _roles(
     cube: DatasetCube, wanted: list[str] | None, predictors: Mapping[str, Sequence[str]]
 ) -> Roles:
     layers = {key: layer for key, layer in cube.layers.items() if key not in cube.helpers}
-    outputs = [k for k, v in layers.items() if (v.has_gaps if wanted is None else v.name in wanted)]
+    outputs = [k for k, v in layers.items() if (v.lacking if wanted is None else v.name in wanted)]
     if not outputs:
         months = [month for layer in layers.values() for month in layer.steps]
         advice = "To fill the months that its time axis lacks, add them with .reindex() first."
@@ -214,8 +213,11 @@ def _fill(
                     field[cube.layers[key].steps[month]] = values
 
     months = sorted({month for key in outputs for month in cube.layers[key].steps})
-    size = min(math.ceil(len(months) / executor.workers), MOST_MONTHS_A_TASK)
-    tasks = [Task.of(fill_months, months[at : at + size]) for at in range(0, len(months), size)]
+    lacking = [cube.layers[key].lacking for key in outputs]
+    work = np.cumsum([sum(work_of(own[m]) for own in lacking if m in own) for m in months])
+    count = runs_of_months(len(months), executor.workers)
+    runs = np.split(np.array(months), work.searchsorted(work[-1] * np.arange(1, count) / count))
+    tasks = [Task.of(fill_months, run.tolist()) for run in runs if len(run)]
     report("Filling", 0, len(tasks))
     for done, _ in enumerate(executor.run(tasks), start=1):
         report("Filling", done, len(tasks))

@@ -187,6 +187,10 @@ def runs_of_months(months: int, workers: int) -> int:
     return max(1, min(rounds * workers, months // MIN_MONTHS_PER_TASK))
 
 
+def work_of(filled_share: float) -> float:
+    return 1 + HOLE_WORK * filled_share * (filled_share < 1)
+
+
 def plan_batches(orders: list[Order], workers: int) -> Iterator[list[Order]]:
     """Runs of months for one model, cut so that every worker gets one."""
     ordered = sorted(orders, key=lambda order: (order.spec.model_id, order.month))
@@ -202,8 +206,9 @@ def _split_by_layer(orders: list[Order], count: int) -> Iterator[list[Order]]:
     """Into at most `count` parts of about equal work, going by the holes filled before."""
     work: dict[str, float] = defaultdict(float)
     for order in orders:
-        holes = order.previous.quality.filled_share if order.previous else 0
-        work[order.spec.name] += 1 + HOLE_WORK * holes * (holes < 1)
+        work[order.spec.name] += work_of(
+            order.previous.quality.filled_share if order.previous else 0
+        )
     parts: list[set[str]] = [set() for _ in range(min(count, len(work)))]
     for layer in sorted(work, key=lambda name: -work[name]):
         min(parts, key=lambda layers: sum(work[name] for name in layers)).add(layer)

@@ -9,7 +9,7 @@ import numpy as np
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.metrics import temporal_variance
 from eo_fill.model.artifacts import Artifact
-from eo_fill.model.data.arrays import to_half, to_single, zeroed
+from eo_fill.model.data.arrays import slices, to_half, to_single, zeroed
 from eo_fill.model.data.patches import Setup
 from eo_fill.model.data.scaled_layers import OutputLayer
 from eo_fill.model.fill import intervals
@@ -21,6 +21,8 @@ from eo_fill.model.regression.per_cell import LOO_CORRECTIONS
 from eo_fill.model.topology import SEASONAL, Node
 from eo_fill.training.memory import fit_memory
 from eo_fill.training.weighing import Weighed, climatology_correction, cross_validated, node_in
+
+_CACHED_CELLS = 4096
 
 
 def calibrate(
@@ -47,11 +49,14 @@ def calibrate(
     quantiles = _error_quantiles(out, graph, regressions, over_linear_path, floor)
     variance = _observed_variance(output)
     calibration = Calibration(floor, ceiling, variance, quantiles, links, Sight(reach=0, count=0))
-    out.describe(calibration)
     if graph.method.corrects_residuals:
+        # The linear paths' residuals, since a network's are flattered in the months it learned.
+        linear = [replace(link, node=link.linear_path) for link in links]
+        out.describe(replace(calibration, links=linear))
         first_guess = FirstGuess(replace(graph, uses_caches=False), cube, layer, out)
         _save_loo_correction(out, first_guess)
-        out.describe(replace(calibration, sight=_save_residual_structure(out, first_guess, seed)))
+        calibration = replace(calibration, sight=_save_residual_structure(out, first_guess, seed))
+    out.describe(calibration)
 
 
 def _error_quantiles(
@@ -62,11 +67,8 @@ def _error_quantiles(
     floor: float | None,
 ) -> list[list[float]]:
     """Also saves the spreads that they are counted in. The last regression is the seasonal one."""
-    output, setup, settings = (
-        graph.output(regressions[0].layer),
-        graph.setup,
-        graph.method.intervals,
-    )
+    output, setup = graph.output(regressions[0].layer), graph.setup
+    settings = graph.method.intervals
     seasonal, weights = out["seasonal_weight"], [*out["link_weights"], 0]
     spread, *others = (
         intervals.measure_spread(
@@ -144,13 +146,13 @@ def _save_residual_structure(out: Artifact, first_guess: FirstGuess, seed: int) 
     # Holes are inpainted too smoothly, so the fullest maps count most.
     shares = (counts / counts.max()) ** 4 / ((counts / counts.max()) ** 4).sum()
     for index, month in enumerate(months):
-        # The linear path's, since a network's are flattered in the months that it learned from.
-        link = first_guess.link(month)
-        residual = first_guess.residual(month, link) + first_guess.responses(month, link)[1]
+        residual = first_guess.residual(month, first_guess.link(month))
         maps[index] = to_half(residual / unit)
         completed, _ = setup.inpaint(residual / first_guess.spread(month))
         modes[index] = to_half(completed.ravel() * float(shares[index]) ** 0.5)
-    out.save(modes=np.ascontiguousarray(modes.T))
+    by_cell = out.allocate("modes", modes.T.shape)
+    for cells in slices(setup.size, _CACHED_CELLS):
+        by_cell[cells] = modes[:, cells].T
     del modes
     gaps = list(first_guess.graph.survey(first_guess.layer).gap_shares.values())
     lacks_months = gaps.count(1) > sum(gaps) / 5

@@ -12,11 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eo_fill.config.settings import KrigingSettings
+from eo_fill.config.settings import KrigingSettings, Method
+from eo_fill.model.artifacts import Artifact
 from eo_fill.model.data.arrays import zeroed
 from eo_fill.model.fill.correction import Correction, Corrector
 from eo_fill.model.kriging.local_kriging import Covariance, System
 from eo_fill.model.kriging.neighbourhoods import Blocks, Neighbourhoods
+from eo_fill.model.networks.adam import Adam
 
 BLOCKS_A_BATCH, BATCHES_A_STEP = 4, 3
 LEAST_RELEVANCE = 0.005
@@ -43,22 +45,26 @@ class Withheld:
         return (scaled - first_guess.estimate(self.month).anomaly).clip(-largest, largest)
 
 
-def tune_correction(cases: Sequence[Withheld], seed: int) -> Correction:
+def first_correction(calibration: Artifact, method: Method) -> Correction:
+    lasting = calibration["correlations"][:, 1].mean() if method.corrects_residuals else 0
+    return Correction(kriges_other_months=bool(lasting >= method.memory.kriged_from))
+
+
+def tune_correction(cases: Sequence[Withheld], untuned: Correction, seed: int) -> Correction:
     setup, random = cases[0].corrector.setup, np.random.default_rng(seed)
     has_own = [np.isfinite(one.corrector.first_guess.observed(one.month)).any() for one in cases]
     in_holes = list(compress(cases, has_own))
     # In holes, kriging takes over most of what the other months would tell.
-    tuned, settings = (
-        _carrying([*compress(cases, np.logical_not(has_own))] or cases),
-        setup.method.kriging,
-    )
+    tuned = _carrying([*compress(cases, np.logical_not(has_own))] or cases, untuned)
+    settings = setup.method.kriging
     each = -(-settings.tuning_blocks // (BLOCKS_A_BATCH * max(len(in_holes), 1)))
     batches = [batch for case in in_holes for batch in _batches(case, tuned, each, random)]
     if not batches:
         count = len(cases[0].corrector.covariates(cases[0].month, np.zeros(setup.shape)))
         kriging = (*settings.first_guess, *[settings.covariate_variance] * count)
         return replace(tuned, kriging=kriging, slopes=_first_slopes(count))
-    kriging, slopes = _kriging(batches, settings, random)
+    effort = 1 if any(case.relevance for case in in_holes) else settings.spare_effort
+    kriging, slopes = _kriging(batches, settings, round(effort * settings.tuning_steps), random)
     return replace(tuned, kriging=kriging, slopes=slopes)
 
 
@@ -66,13 +72,13 @@ def _first_slopes(count: int) -> tuple[float, ...]:
     return (*Correction().slopes, *[0.0] * count)[:count]
 
 
-def _carrying(cases: Sequence[Withheld]) -> Correction:
+def _carrying(cases: Sequence[Withheld], untuned: Correction) -> Correction:
     """The gains are by least squares, held near the weights that the correlations gave."""
-    prior = np.array(Correction().gains, float)
+    prior = np.array(untuned.gains, float)
     moments = np.zeros((len(prior) + 1,) * 2)
     removed = 0.0
     for case in cases:
-        residual, parts, _ = case.corrector.carried(case.month, Correction())
+        residual, parts, _ = case.corrector.carried(case.month, untuned)
         # Judged as a user would: by area, in the layer's units, and with its extremes.
         output = case.corrector.output
         needed = case.observed - case.corrector.first_guess.estimate(case.month).values
@@ -90,9 +96,8 @@ def _carrying(cases: Sequence[Withheld]) -> Correction:
     gaps = sum((corrector, month - 1) not in places for corrector, month in places)
     penalty = contrast @ moments @ contrast / (deviation**2 * SAMPLES_A_GAP * gaps) + 1e-12
     among, towards = moments[:-1, :-1] + penalty * np.eye(len(prior)), moments[:-1, -1]
-    return Correction(
-        removed > 0, tuple(np.linalg.solve(among, towards + penalty * prior).tolist())
-    )
+    gains = np.linalg.solve(among, towards + penalty * prior)
+    return replace(untuned, carries=removed > 0, gains=tuple(gains.tolist()))
 
 
 @dataclass(frozen=True)
@@ -118,10 +123,8 @@ def _batches(
 ) -> list[_Batch]:
     corrector, month, errors = case.corrector, case.month, case.errors
     first_guess, setup = corrector.first_guess, corrector.setup
-    residual, spread = (
-        first_guess.residual(month, first_guess.link(month)),
-        first_guess.spread(month),
-    )
+    residual = first_guess.residual(month, first_guess.link(month))
+    spread = first_guess.spread(month)
     expected = corrector.carried(month, tuned).expected(tuned)
     known, importance = np.isfinite(residual), corrector.output.importance * spread**2
     if not (importance := importance * np.isfinite(errors)).any():
@@ -145,19 +148,15 @@ def _batches(
 
 
 def _kriging(
-    batches: Sequence[_Batch], settings: KrigingSettings, random: np.random.Generator
+    batches: Sequence[_Batch], settings: KrigingSettings, steps: int, random: np.random.Generator
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """The covariance's parameters, and the slopes."""
     count = batches[0].covariates.shape[-1]
     guess = torch.tensor([*settings.first_guess, *[settings.covariate_variance] * count]).log()
     usual = torch.tensor(_first_slopes(count))
     logs, slopes = guess.clone().requires_grad_(), usual.clone().requires_grad_()
-    groups = [{"params": [logs], "lr": 0.25}, {"params": [slopes], "lr": 0.03}]
-    optimiser, steps = torch.optim.Adam(groups, betas=(0.8, 0.95)), settings.tuning_steps
-    slowing = torch.optim.lr_scheduler.LambdaLR(
-        optimiser, lambda step: min(1, 2 - 2 * step / steps)
-    )
-    for _ in range(steps):
+    optimiser = Adam(([logs], 0.25), ([slopes], 0.03), betas=(0.8, 0.95))
+    for step in range(steps):
         sums = torch.full((4,), 1e-12)
         for batch in (
             batches[index] for index in random.choice(len(batches), BATCHES_A_STEP).tolist()
@@ -167,10 +166,6 @@ def _kriging(
             sums = sums + (torch.stack(terms) * batch.weights).sum((1, 2))
         # Mostly the squared error, and a little the likelihood, so that the variances are right.
         loss = sums[0].log() + 0.25 * (sums[1].log() + sums[2] / sums[3])
-        optimiser.zero_grad()
-        (
-            loss + 1e-4 * (logs - guess).square().sum() + 0.02 * (slopes - usual).square().sum()
-        ).backward()
-        optimiser.step()
-        slowing.step()
+        prior = 1e-4 * (logs - guess).square().sum() + 0.02 * (slopes - usual).square().sum()
+        optimiser.step(loss + prior, min(1, 2 - 2 * step / steps))
     return tuple(logs.detach().exp().tolist()), tuple(slopes.tolist())

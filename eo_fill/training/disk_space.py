@@ -17,7 +17,9 @@ def bytes_needed(cube: LayerCube, roles: Roles, settings: Settings) -> int:
     inputs = sum(3 * len(cube.months(name)) + 52 for name in predictors)
     regressions = 2 if len(roles.layers) > 1 and setup.method.linear_path else 1
     months = min(len(cube.months(name)) for name in roles.outputs)
-    rounds = settings.refit + (settings.folds.count(setup.size * months) if settings.folds else 1)
+    rounds = settings.refit + (
+        settings.folds.count(setup.size * months, setup.method) if settings.folds else 1
+    )
     cached = min(sample_size(setup, settings), len(setup.months))
     terms = setup.method.regression.most_terms
     a_round = (3 + 2 * regressions) * len(setup.months) + cached + terms

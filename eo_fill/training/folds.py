@@ -54,7 +54,8 @@ class FoldPlanner:
         self.holes = [month for month in self.observed if self.shares[month]]
 
     def folds(self) -> list[Holdout]:
-        count = self.settings.count(self.survey.setup.size * len(self.observed))
+        setup = self.survey.setup
+        count = self.settings.count(setup.size * len(self.observed), setup.method)
         return [self._fold(number, is_last=number == count - 1) for number in range(count)]
 
     def _budget(self, limits: tuple[float, int], is_real: object) -> int:

@@ -1,5 +1,6 @@
 """The semi-supervised loop, on all but the held-out months."""
 
+from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -13,10 +14,30 @@ from eo_fill.training.steps import Scores
 
 
 @dataclass(frozen=True)
+class Errors:
+    """Nodes' errors on the check months.
+
+    Asking for one waits for all that has been submitted, so nothing asks without a choice to make.
+    """
+
+    plan: TrainingPlan
+    scores: list[Artifact]
+    number: int
+
+    def __getitem__(self, node: Node) -> float:
+        self.plan.wait(f"Training networks, round {self.number}")
+        return ChainMap(*(own.description(Scores).errors for own in self.scores))[node]
+
+
+@dataclass(frozen=True)
 class Student:
     link: Link
     artifact: Artifact
-    error: float
+    errors: Errors
+
+    @property
+    def error(self) -> float:
+        return self.errors[self.link.name]
 
 
 @dataclass(frozen=True)
@@ -24,8 +45,7 @@ class Iteration:
     number: int
     artifacts: Artifacts
     """The latest whole hypergraph, with its teachers."""
-    errors: dict[Node, float]
-    """Each of those nodes' error on the check months."""
+    errors: Errors
     students: dict[str, list[Student]]
     """By output, this iteration's publishable links, the best first."""
 
@@ -42,12 +62,10 @@ def iterate(plan: TrainingPlan, ensemble: EnsembleKind | None = None) -> Iterato
     settings, held_out = plan.settings, plan.trial
     baselines = plan.baselines(held_out)
 
-    def errors_of(scores: list[Artifact], label: str) -> dict[Node, float]:
-        plan.wait(label)
-        return {k: v for score in scores for k, v in score.description(Scores).errors.items()}
-
-    def ranked(links: list[Link], trained: Artifacts, errors: dict[Node, float]) -> list[Student]:
-        students = [Student(link, trained[link.name], errors[link.name]) for link in links]
+    def ranked(links: list[Link], trained: Artifacts, errors: Errors) -> list[Student]:
+        students = [Student(link, trained[link.name], errors) for link in links]
+        if len(students) == 1:
+            return students
         handicaps = {E: settings.edge_handicap, AH: 1}
         return sorted(students, key=lambda one: one.error * handicaps[one.link.kind])
 
@@ -61,7 +79,7 @@ def iterate(plan: TrainingPlan, ensemble: EnsembleKind | None = None) -> Iterato
             )
             for name in plan.outputs
         ]
-        errors, students = errors_of(scores, f"Training networks, round {number}"), {}
+        errors, students = Errors(plan, scores, number), {}
         for name in plan.outputs:
             edges = sorted(plan.links_of(name, E), key=lambda link: errors[link.name])
             aggregate = [] if settings.publish == "edge" else plan.links_of(name, AH)
@@ -75,7 +93,7 @@ def iterate(plan: TrainingPlan, ensemble: EnsembleKind | None = None) -> Iterato
             start = last.artifacts[link.name]
             trained[link.name] = plan.train(link, baselines, number, pseudolabels, start)
             scores.append(plan.score([link.name], plan.dependencies_of_links([link], trained)))
-        errors = errors_of(scores, f"Training networks, round {number}")
+        errors = Errors(plan, scores, number)
         students = {name: ranked(own, trained, errors) for name, own in links.items()}
         return replace(last, number=number, students=students)
 
@@ -92,12 +110,11 @@ def iterate(plan: TrainingPlan, ensemble: EnsembleKind | None = None) -> Iterato
 
 def converge(plan: TrainingPlan) -> Iteration:
     """The last iteration that improved on the one before. The first distillation always counts."""
-    of_teachers = plan.settings.publish == "teacher"
+    of_teachers, share = plan.settings.publish == "teacher", plan.settings.converged
     iterations = iterate(plan)
     best = next(iterations)
     for current in iterations:
-        needed = plan.settings.converged * best.error(of_teachers)
-        if current.number > 2 and current.error(of_teachers) > needed:
+        if current.number > 2 and current.error(of_teachers) > share * best.error(of_teachers):
             break
         best = current
     return best

@@ -142,8 +142,8 @@ class Examples:
 class Plateau:
     """Halves the rate whenever several epochs bring no improvement."""
 
-    def __init__(self, optimiser: torch.optim.Optimizer, schedule: Schedule) -> None:
-        self.optimiser, self.schedule = optimiser, schedule
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule, self.pace = schedule, 1.0
         self.epochs = self.stalled = 0
         self.lowest = math.inf
 
@@ -155,7 +155,7 @@ class Plateau:
         self.stalled += self.epochs > self.schedule.steady_epochs
         if self.stalled == self.schedule.patience:
             self.stalled = 0
-            self.optimiser.param_groups[0]["lr"] /= 2
+            self.pace /= 2
         return False
 
 
@@ -179,16 +179,12 @@ def train_link(
     if start:
         devices.load_weights(start, model)
     learner = Learner(model, schedule)
-    optimiser = learner.optimiser
     steps = examples.budget.steps(link.kind, bool(examples.pseudolabels))
-    plateau, best = Plateau(optimiser, schedule), None
+    plateau, best = Plateau(schedule), None
     validation = examples.validation(tuning) if schedule.plateau else []
     for step in range(1, steps + 1):
-        if not schedule.plateau:
-            optimiser.param_groups[0]["lr"] = schedule.learning_rate * _one_cycle(
-                step / (steps + 1)
-            )
-        learner.step(*examples.draw())
+        pace = plateau.pace if schedule.plateau else _one_cycle(step / (steps + 1))
+        learner.step(*examples.draw(), pace)
         epoch_ends = step % examples.budget.steps_an_epoch == 0 or step == steps
         if validation and epoch_ends and plateau.improved(_validation_loss(model, validation)):
             best = copy.deepcopy(model)

@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from eo_fill.config.settings import MemorySettings
 from eo_fill.model.artifacts import Artifact
-from eo_fill.model.data.arrays import to_half
+from eo_fill.model.data.arrays import slices, to_half
 from eo_fill.model.data.autocorrelation import fit_correlations, kriging_weights, lagged_sums
 from eo_fill.model.data.climatology import ratio
 from eo_fill.model.data.patches import Setup
@@ -54,9 +54,7 @@ def _classes(setup: Setup, sums: np.ndarray, importance: np.ndarray, seed: int) 
     sample = traits[random.choice(len(chance), CELLS_SAMPLED, p=chance / chance.sum())]
     centres, distortion = kmeans(sample, count, iter=1, thresh=1e-3, rng=random)
     classes = np.empty((len(centres), setup.size), np.float32)
-    for own in (
-        slice(start, start + CELLS_SAMPLED) for start in range(0, setup.size, CELLS_SAMPLED)
-    ):
+    for own in slices(setup.size, CELLS_SAMPLED):
         apart = cdist(centres, traits[own], "sqeuclidean")
         classes[:, own] = softmax(-apart / max(distortion**2, 1e-6), 0)
     return classes.reshape(-1, *setup.shape)

@@ -99,7 +99,8 @@ class TrainingPlan:
         submit = partial(submit, tuned=tuned, keeps_drift=keeps_drift)
         count = fitting.tile_count(self.setup)
         tiles = [submit(fitting.fit_tile, needs, tile=tile) for tile in range(count)]
-        return {node: submit(fitting.join_tiles, needs, tiles, tiles=tiles)}
+        self.prepared.step_cache.release(tiles)
+        return {node: submit(fitting.join_tiles, needs, tiles=tiles)}
 
     def needs_of(self, link: Link, artifacts: Artifacts) -> Artifacts:
         nodes = [Node(STATIC, name) for name in link.statics]

@@ -50,6 +50,7 @@ class Preparation:
                 name: [tuple(roles.inputs)] if roles.inputs else [] for name in roles.outputs
             }
             self._prepare_predictors(roles.inputs)
+            self._finish("Scaling the layers")
 
     def seed(self, *purpose: object) -> int:
         return int(digest_of(self._seed, *purpose)[:7], 16)
@@ -137,13 +138,19 @@ class Preparation:
             )
             for name, plan in plans.items()
         }
-        self.step_cache.wait("Choosing predictors")
+        self._finish("Choosing predictors")
         self.predictors = {name: own.description(Chosen).sets for name, own in choosing.items()}
         self.notes += [
             f"{twin} is not used to fill {name}: it has the same values, and the same gaps."
             for name, plan in plans.items()
             for twin in plan.twins
         ]
+
+    def _finish(self, label: str) -> None:
+        """With the labels by which the rest of training is planned."""
+        for fold in self.folds[0], {}:
+            self.outputs(fold)
+        self.step_cache.wait(label)
 
     def _set_aside(self, layer: str) -> str | None:
         if not (distrusted := self.surveys[layer].described.distrusted):

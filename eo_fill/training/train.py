@@ -1,6 +1,7 @@
 """From a cube to a finished model: trials without what the folds withhold, then a refit on all."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 from eo_fill.compute.executor import Executor
@@ -38,6 +39,7 @@ from eo_fill.training.plan import TrainingPlan
 from eo_fill.training.preparation import Preparation
 from eo_fill.training.splits import check_trainable
 from eo_fill.training.step_cache import KeyedCube, StepCache
+from eo_fill.training.trial_fills import in_steps, scored_months, work_through
 from eo_fill.training.validation import validate
 from eo_fill.training.weighing import weigh
 
@@ -63,18 +65,22 @@ def train_model(
     return folder
 
 
-def build_model(plan: TrainingPlan, folder: Path) -> None:
+def build_model(plan: TrainingPlan, folder: Path, keeps_caches: bool = False) -> None:
     prepared, outputs = plan.prepared, plan.setup.outputs
+    # First, so that the longest chain of steps never waits for a worker.
+    iteration = converge(plan) if plan.links else None
     trials = [plan.baselines(fold) for fold in prepared.folds]
     final = plan.baselines({}) if plan.settings.refit else trials[0]
-    iteration = converge(plan) if plan.links else None
     if iteration:
         trials[0] = _published(iteration, plan)
         final = _refit(iteration, plan) if plan.settings.refit else trials[0]
     artifacts = dict(final)
     for layer in outputs:
         artifacts |= _calibrate(plan, layer, _links(plan, layer, iteration), trials, final)
-    plan.wait("Validating, and training on all months")
+    if not keeps_caches:
+        # Cubes read the surveys, in steps that do not name them.
+        prepared.step_cache.release_all_but(own.artifact for own in prepared.surveys.values())
+    plan.wait("Training and validating")
 
     calibrations = {n: artifacts[Node(CALIBRATION, n)].description(Calibration) for n in outputs}
     manifest = Manifest(
@@ -174,16 +180,19 @@ def _calibrate(
         )
         return {Node(CALIBRATION, layer): calibrated}
 
-    validation = plan.submit(
-        validate,
-        models[0],
-        cube=KeyedCube(prepared.cube),
-        layer=layer,
-        trials=[
-            model | calibration(model, fold) for model, fold in zip(models, folds, strict=True)
-        ],
-        holdouts=[fold[layer] for fold in folds],
-        seed=plan.seed("validation", layer),
+    tried = [model | calibration(model, fold) for model, fold in zip(models, folds, strict=True)]
+    holdouts, deciding = [fold[layer] for fold in folds], tried[0][Node(CALIBRATION, layer)]
+    submit = partial(plan.submit, cube=KeyedCube(prepared.cube), layer=layer)
+    worked = [
+        [
+            submit(work_through, model, holdout=holdout, months=months, deciding=deciding)
+            for months in in_steps(plan.setup, scored_months(prepared.cube, layer, holdout))
+        ]
+        for model, holdout in zip(tried, holdouts, strict=True)
+    ]
+    seed = plan.seed("validation", layer)
+    validation = submit(
+        validate, models[0], trials=tried, holdouts=holdouts, worked=worked, seed=seed
     )
     return {Node(VALIDATION, layer): validation} | calibration(
         needs, {} if plan.settings.refit else folds[0]

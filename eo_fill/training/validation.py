@@ -11,22 +11,19 @@ from eo_fill.core.months import from_ordinal
 from eo_fill.model.artifacts import Artifact, Artifacts
 from eo_fill.model.data.arrays import to_half
 from eo_fill.model.data.climatology import ratio
-from eo_fill.model.data.survey import surveys_in
-from eo_fill.model.fill.correction import Correction
-from eo_fill.model.fill.first_guess import FirstGuess
 from eo_fill.model.fill.intervals import GapWidths
 from eo_fill.model.fill.layer_filler import LayerFiller, ValidationDescription, interval
 from eo_fill.model.hypergraph import Hypergraph
 from eo_fill.model.manifest import kind_of
-from eo_fill.model.topology import CALIBRATION, REGRESSION, SEASONAL, Node
-from eo_fill.training.correction_tuning import Withheld, tune_correction
+from eo_fill.model.topology import CALIBRATION, Node
+from eo_fill.training.correction_tuning import Withheld, first_correction, tune_correction
 from eo_fill.training.error_fitting import ErrorMap, fit_error_model
 from eo_fill.training.figures import Scored, summarise
 from eo_fill.training.holdout import WHOLE, CutCube, Holdout
 from eo_fill.training.strata import Stratum, age_of, real_areas, strata_of
+from eo_fill.training.trial_fills import BASELINES, TrialCorrector, Worked, scored_months
 from eo_fill.training.widths import Misses, fit_widths
 
-BASELINES = {SEASONAL: "climatology with trend", REGRESSION: "per-cell regression"}
 ERROR_MAP_COLUMNS = 180
 
 
@@ -37,31 +34,29 @@ def validate(
     layer: str,
     trials: list[Artifacts],
     holdouts: list[Holdout],
+    worked: list[list[Artifact]],
     seed: int,
 ) -> None:
     """Each of `trials` is a calibrated model that never saw what its holdout cuts from `cube`."""
     setup, prior, real = graph.setup, graph.method.intervals, real_areas(graph.survey(layer))
-    surveys = surveys_in(setup, graph.artifacts)
+    correction = first_correction(trials[0][Node(CALIBRATION, layer)], graph.method)
     fillers, cases = [], []
     for fold, (artifacts, holdout) in enumerate(zip(trials, holdouts, strict=True)):
-        cuts = {k: v for k, v in holdout.companions.items() if k in surveys} | {layer: holdout.cuts}
-        seen = CutCube(cube, surveys, cuts)
-        trial = Hypergraph(setup, artifacts, seen, uses_caches=False)
-        first_guess = FirstGuess(trial, seen, layer, artifacts[Node(CALIBRATION, layer)])
-        months = [month for month in holdout.check if cube.digest(layer, from_ordinal(month))]
-        longest = max(1, *(age_of(month, first_guess.output.months) for month in months))
+        trial = Hypergraph(setup, artifacts)
+        corrector = TrialCorrector(trial, cube, layer, holdout, Worked(worked[fold]))
+        months, seen = scored_months(cube, layer, holdout), corrector.seen
+        longest = max(1, *(age_of(month, corrector.output.months) for month in months))
         widths = GapWidths(longest, prior.factor, prior.growth)
-        fillers.append(filler := LayerFiller(first_guess, seen, widths, Correction()))
+        fillers.append(filler := LayerFiller(corrector, seen, widths, correction))
         cases += [(fold, _withheld(filler, replace(seen, rest=True), m, real)) for m in months]
-    correction = Correction()
     if graph.method.corrects_residuals:
-        correction = tune_correction([case for _, case in cases], seed)
+        correction = tune_correction([case for _, case in cases], correction, seed)
 
     stride, squared = math.ceil(setup.shape[1] / ERROR_MAP_COLUMNS), np.zeros((2, *setup.shape))
     results, thinned, maps = list[tuple[Scored, Misses]](), [], []
     for fold, case in cases:
         (filler := fillers[fold]).correction = correction
-        own, errors, misses = _score(fold, filler, case, squared)
+        own, errors, misses = _score(fold, filler, Worked(worked[fold]), case, squared)
         kind = kind_of(case.month, filler.output.months)
         maps.append(ErrorMap(fold, case.month, kind, misses))
         results += own
@@ -100,25 +95,20 @@ def _withheld(
 
 
 def _score(
-    fold: int, filler: LayerFiller, case: Withheld, squared: np.ndarray
+    fold: int, filler: LayerFiller, worked: Worked, case: Withheld, squared: np.ndarray
 ) -> tuple[list[tuple[Scored, Misses]], np.ndarray, np.ndarray]:
     """Adds to the fill's and the climatology's `squared` errors.
 
     Also gives maps of them: in half-widths, and over what the interval allowed on their side.
     """
-    month, observed, output, graph = (
-        case.month,
-        case.observed,
-        filler.output,
-        filler.first_guess.graph,
-    )
+    month, observed, output = case.month, case.observed, filler.output
     known, usual = np.isfinite(filler.first_guess.observed(month)), output.mean[month % 12]
     fill = filler.estimates(month, output.domain & ~known)
     lower, upper = interval(output, filler.calibration, fill)
     methods = {"fill": fill.values, "climatology": usual}
     for kind, name in BASELINES.items():
-        if not known.any() and (node := Node(kind, filler.layer)) in graph.artifacts:
-            methods[name] = output.physical(month, *graph.maps(node, [month]))
+        if (predicted := worked.maps(kind, month)) is not None:
+            methods[name] = output.physical(month, predicted)
     error = fill.values - observed
     squared += np.nan_to_num(np.array([error, usual - observed], np.float64) ** 2)
     allowed = np.where(error > 0, fill.values - lower, upper - fill.values)
@@ -128,7 +118,7 @@ def _score(
     scored = []
     for stratum, cells in strata_of(month, known, output.months):
         if (cells := cells & np.isfinite(observed)).any():
-            truth, area = np.where(cells, observed, np.nan), graph.setup.area
+            truth, area = np.where(cells, observed, np.nan), filler.setup.area
             sums = {name: error_sums(own, truth, usual, area) for name, own in methods.items()}
             misses = Misses.sampled(cells, miss, fill, area)
             scored.append(

@@ -6,15 +6,15 @@ labelled month, and trial models' predictions for what was withheld from them.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 
 import numpy as np
 from torch import Tensor
 
 from eo_fill.model.artifacts import LABELS, PREDICTIONS, Artifact, Artifacts
-from eo_fill.model.data.arrays import to_single
-from eo_fill.model.data.patches import Patch
+from eo_fill.model.data.arrays import to_half, to_single
+from eo_fill.model.data.patches import MonthlyMaps, Patch
 from eo_fill.model.fill.formula import CalibratedLink, InputLoss, blend
 from eo_fill.model.hypergraph import Hypergraph
 from eo_fill.model.topology import SEASONAL, Node
@@ -38,12 +38,12 @@ def climatology_correction(graph: Hypergraph, layer: str, month: int) -> np.ndar
 def cross_validated(graph: Hypergraph, regression: Node, every: bool = False) -> Iterator[Trial]:
     """In `every` labelled month, or else in enough of them."""
     output, nodes = graph.output(regression.layer), (Node(SEASONAL, regression.layer), regression)
-    predictions = [graph.artifacts[node].maps(PREDICTIONS) for node in nodes]
+    maps: list[MonthlyMaps] = [
+        output.labels,
+        *(graph.artifacts[node].maps(PREDICTIONS) for node in nodes),
+    ]
     for month in output.months if every else graph.setup.enough_of(output.months):
-        observed, (usual, link) = (
-            to_single(output.labels(month)),
-            (to_single(own(month)) for own in predictions),
-        )
+        observed, usual, link = (to_single(own(month)) for own in maps)
         climatology = -climatology_correction(graph, regression.layer, month)
         # A season seen only once has no climatology without that month.
         yield Trial(
@@ -56,13 +56,23 @@ def node_in(graph: Hypergraph, link: CalibratedLink) -> Node:
     return link.node if link.node in graph.artifacts else link.linear_path
 
 
-def _withheld(trial: Hypergraph, node: Node, labels: Artifact) -> list[Trial]:
-    maps, zero = labels.maps(LABELS), np.zeros(trial.setup.shape, np.float32)
-    predictions = (trial.maps(own, maps.months) for own in (Node(SEASONAL, node.layer), node))
-    return [
-        Trial(month, to_single(maps(month)), zero, usual, link)
-        for month, usual, link in zip(maps.months, *predictions, strict=True)
-    ]
+class _Withheld:
+    """A node's predictions for what a trial model never saw, held in half precision."""
+
+    def __init__(self, trial: Hypergraph, node: Node, labels: Artifact) -> None:
+        self._labels, self._zero = labels.maps(LABELS), np.zeros(trial.setup.shape, np.float32)
+        self.months, nodes = self._labels.months, (Node(SEASONAL, node.layer), node)
+        self._predictions: dict[int, np.ndarray] = {}
+        for patch in trial.setup.whole_maps(self.months):
+            both = np.stack([patch.without_halo(trial.predict(own, patch)) for own in nodes], 1)
+            self._predictions.update(zip(patch.months.tolist(), to_half(both), strict=True))
+
+    def __call__(self, month: int) -> Trial:
+        usual, link = to_single(self._predictions[month])
+        return Trial(month, to_single(self._labels(month)), self._zero, usual, link)
+
+    def __iter__(self) -> Iterator[Trial]:
+        return map(self, self.months)
 
 
 def weigh(
@@ -79,7 +89,7 @@ def weigh(
     seasonal = np.ones(graph.setup.shape, np.float32)
     if settings:
         node = Node(SEASONAL, layer)
-        withheld = (case for trial, maps in folds for case in _withheld(trial, node, maps))
+        withheld = (case for trial, maps in folds for case in _Withheld(trial, node, maps))
         cross, held = (
             GainSums(output.importance, ((t.observed, t.climatology, t.seasonal) for t in cases))
             for cases in (cross_validated(graph, node), withheld)
@@ -88,7 +98,7 @@ def weigh(
 
     kept, weights, ratio = list[CalibratedLink](), [], 1.0
     for link in links:
-        by_fold = [_withheld(trial, node_in(trial, link), maps) for trial, maps in folds]
+        by_fold = [_Withheld(trial, node_in(trial, link), maps) for trial, maps in folds]
         weight = np.ones_like(seasonal)
         if settings:
             cross, held = (
@@ -102,7 +112,7 @@ def weigh(
             (trial, maps), cases = folds[0], by_fold[0]
             errors = partial(_errors, output.importance, seasonal, weight)
             if not kept:
-                ratio = (errors(cases) / errors(_withheld(trial, link.linear_path, maps))) ** 0.5
+                ratio = (errors(cases) / errors(_Withheld(trial, link.linear_path, maps))) ** 0.5
             without = _without_each_input(trial, link, cases, seasonal)
             kept.append(replace(link, without=without, error=errors(chain(*by_fold))))
             weights.append(weight)
@@ -119,18 +129,19 @@ def _errors(
 
 
 def _without_each_input(
-    trial: Hypergraph, link: CalibratedLink, withheld: list[Trial], seasonal: np.ndarray
+    trial: Hypergraph, link: CalibratedLink, withheld: _Withheld, seasonal: np.ndarray
 ) -> dict[str, InputLoss]:
     effects, setup, output = {}, trial.setup, trial.output(link.node.layer)
-    step = -(-len(withheld) // setup.method.intervals.months_without_input)
-    cases = {case.month: case for case in withheld[::step]}
-    patches = setup.sample(list(cases), output.domain, setup.method.intervals.cells_without_input)
+    settings = setup.method.intervals
+    months = withheld.months[:: -(-len(withheld.months) // settings.months_without_input)]
+    patches = setup.sample(months, output.domain, settings.cells_without_input)
 
     def sampled(read: Callable[[Patch], Tensor]) -> np.ndarray:
         return np.concatenate([patch.without_halo(read(patch)) for patch in patches])
 
     def of_trials(field: Callable[[Trial], np.ndarray]) -> np.ndarray:
-        return sampled(lambda patch: patch.read(lambda month: field(cases[month])))
+        maps = cache(lambda month: field(withheld(month)))
+        return sampled(lambda patch: patch.read(maps))
 
     importance = sampled(lambda patch: patch.take(output.importance))
     observed = of_trials(lambda case: case.observed)

@@ -56,7 +56,7 @@ def test_a_first_run_shows_its_phases_log_and_skill(flows, tmp_path, prefect_url
     assert run.run["name"].startswith(f"{folder}: run 20")
     assert run.run["tags"] == ["eo-fill", f"project:{folder}", "run"]
     tasks = run.tasks("Verifying and publishing")
-    expected = {"Ingest rain", "Ingest leaf", "Train", "Training networks, round 1", "Fill"}
+    expected = {"Ingest rain", "Ingest leaf", "Train", "Training and validating", "Fill"}
     assert tasks.keys() > expected
     assert {task["state_type"] for task in tasks.values()} == {"COMPLETED"}
     assert tasks["Ingest rain"]["tags"] == ["layer:rain"]

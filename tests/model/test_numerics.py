@@ -39,7 +39,7 @@ def test_every_way_of_reading_a_patch_gives_the_same_cells(width, months):
     maps = np.random.default_rng(0).normal(size=(4, *setup.shape)).astype("f2")
     cube, (whole,) = StoredMaps(maps, [2, 3, 4, 7]), setup.whole_maps(months)
     windows = setup.windows(np.array(months), np.arange(len(months)) * 7, 5)
-    for patch in whole, replace(whole, is_whole=False), windows:
+    for patch in whole, replace(whole, rows=None), windows:
         cells = np.broadcast_to(patch.cells, patch.shape)
         history = patch.history(cube, range(-1, 3))
         for lag, values in ((lag, history(lag)) for lag in range(-1, 3)):

@@ -57,11 +57,10 @@ def test_the_loss_ignores_cells_without_weight():
 
 
 def test_the_papers_rate_halves_after_five_stalled_epochs_past_the_tenth():
-    optimiser = torch.optim.Adam([torch.zeros(1, requires_grad=True)], 0.01)
-    plateau, rates = Plateau(optimiser, PAPER.schedule), []
+    plateau, rates = Plateau(PAPER.schedule), []
     for _ in range(20):
         plateau.improved(1.0)
-        rates.append(optimiser.param_groups[0]["lr"])
+        rates.append(0.01 * plateau.pace)
     assert rates == [0.01] * 14 + [0.005] * 5 + [0.0025]
 
 

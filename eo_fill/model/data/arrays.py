@@ -1,6 +1,6 @@
 """Passes over whole maps, each done by whichever of NumPy and torch is several times quicker."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -10,6 +10,12 @@ from torch.nn.functional import avg_pool2d, interpolate
 
 HALF_LIMIT = 60_000
 FILTER_BLOCK = 48
+
+
+def slices(length: int, most: int) -> Iterator[slice]:
+    """Cuts `length` places into runs of `most`, or of one if that is less."""
+    step = max(most, 1)
+    return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 
 def tensor(values: np.ndarray) -> Tensor:
@@ -32,7 +38,7 @@ def zeroed(values: np.ndarray) -> np.ndarray:
 
 
 def arcsinh(values: np.ndarray) -> np.ndarray:
-    """Five times as fast as NumPy's, with an error that is small beside 1, if not beside 0."""
+    """Quicker than NumPy's, with an error that is small beside 1, if not beside 0."""
     size = np.minimum(np.abs(values), 1e18)
     return np.copysign(np.log(size + np.sqrt(size * size + 1)), values)
 
@@ -49,25 +55,25 @@ def _filter_blocks(
     blocks, places = [], np.arange(size)
     taps = np.arange(-(half := int(reach * radius + 0.5)), half + 1)
     weights = np.exp(-0.5 * (taps / radius) ** 2)
-    for start in range(0, size, FILTER_BLOCK):
-        given = places[start : start + FILTER_BLOCK]
+    for block in slices(size, FILTER_BLOCK):
+        given = places[block]
         sources = given[:, None] + taps
         read, columns = np.unique(
             sources % size if wraps else sources.clip(0, size - 1), return_inverse=True
         )
         matrix = np.zeros((len(given), len(read)))
-        np.add.at(matrix, (given[:, None] - start, columns), weights / weights.sum())
+        np.add.at(matrix, (given[:, None] - block.start, columns), weights / weights.sum())
         is_run = read[-1] - read[0] < len(read)
         own = slice(read[0], read[-1] + 1) if is_run else read
-        blocks.append((slice(start, start + FILTER_BLOCK), own, matrix.astype(kind)))
+        blocks.append((block, own, matrix.astype(kind)))
     return blocks
 
 
 def blur(maps: Tensor, radius: float, wraps: bool = False, reach: float = 3) -> Tensor:
     """A Gaussian filter over the last two axes of finite maps, cut off at `reach` radii.
 
-    Borders repeat, but for the columns of a map that wraps. Matrix products do this several
-    times as fast as a pass for each tap.
+    Borders repeat, but for the columns of a map that wraps. Matrix products do this in one
+    pass, and not one for each tap.
     """
     values = np.ascontiguousarray(maps.numpy())
     (height, width), down, blurred = values.shape[-2:], np.empty_like(values), np.empty_like(values)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy.optimize import nnls
 
-from eo_fill.model.data.arrays import to_single, zeroed
+from eo_fill.model.data.arrays import slices, to_single, zeroed
 from eo_fill.model.data.climatology import ratio
 from eo_fill.model.data.patches import MonthlyMaps
 
@@ -26,8 +26,7 @@ def lagged_sums(maps: np.ndarray, months: Sequence[int], longest: int) -> np.nda
     """(2, lag, ...): for each cell of (month, ...), sums of products and of their mean squares."""
     series, sums = maps.reshape(len(maps), -1), np.zeros((2, longest + 1, maps[0].size), np.float32)
     places = np.array(months) - min(months)
-    count = _CACHED_VALUES // (places.max() + 1) + 1
-    for own in (slice(start, start + count) for start in range(0, series.shape[1], count)):
+    for own in slices(series.shape[1], _CACHED_VALUES // (places.max() + 1)):
         calendar = np.full((places.max() + 1, len(series[0, own])), np.nan, np.float32)
         calendar[places] = to_single(series[:, own])
         values, seen = zeroed(calendar), np.isfinite(calendar).astype(np.float32)

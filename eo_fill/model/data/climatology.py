@@ -1,7 +1,7 @@
 """What is usual for a layer, cell by cell and season by season."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from eo_fill.model.data.arrays import zeroed
 from eo_fill.model.data.patches import MonthlyMaps, Setup
 
 TINY = 1e-30
+MOST_CELLS_SAMPLED = 50_000
 
 
 class SeasonalSums:
@@ -17,7 +18,7 @@ class SeasonalSums:
 
     def __init__(self, shape: tuple[int, int]) -> None:
         self.total = np.zeros((12, *shape))
-        self.count = np.zeros((12, *shape))
+        self.count = np.zeros((12, *shape), np.uint16)
 
     def add(self, month: int, values: np.ndarray) -> None:
         self.total[month % 12] += zeroed(values)
@@ -34,10 +35,15 @@ def ratio(
         return np.where(bottom > 0, np.divide(top, bottom), otherwise)
 
 
+def sampled(values: np.ndarray) -> np.ndarray:
+    return values[:: len(values) // MOST_CELLS_SAMPLED + 1]
+
+
 def sample_of(maps: MonthlyMaps, months: Sequence[int]) -> np.ndarray:
-    """The valid values of about a year's worth of months, spread over the record."""
-    sample = np.concatenate([maps(month).ravel() for month in months[:: len(months) // 13 + 1]])
-    return sample[np.isfinite(sample)].astype(np.float64)
+    """Valid values of about a year's worth of months, spread over the record."""
+    fields = map(maps, months[:: len(months) // 13 + 1])
+    sample = [sampled(field[np.isfinite(field)]) for field in fields]
+    return np.concatenate(sample, dtype=np.float64)
 
 
 def asinh_scale(values: np.ndarray, log_like_spread: float) -> float | None:
@@ -61,7 +67,7 @@ def blur_valid(setup: Setup, field: np.ndarray, radius: float) -> np.ndarray:
 def typical_size(setup: Setup, total: np.ndarray, count: np.ndarray) -> np.ndarray:
     """A mean per cell, leaning on its neighbours' where it has few values of its own."""
     overall = total.sum() / max(count.sum(), 1)
-    nearby = ratio(setup.blur(total, 2), setup.blur(count, 2), overall)
+    nearby = ratio(setup.blur(total, 2), setup.blur(count.astype(float), 2), overall)
     constant = (total == 0) & (count >= 12)
     return np.where(constant, 0, (total + nearby) / (count + 1))
 
@@ -69,13 +75,17 @@ def typical_size(setup: Setup, total: np.ndarray, count: np.ndarray) -> np.ndarr
 def seasonal_factor(setup: Setup, total: np.ndarray, count: np.ndarray) -> np.ndarray:
     """Each calendar month's mean over the year's, smoothed in season and space."""
 
-    def smooth(maps: np.ndarray) -> np.ndarray:
-        return setup.blur(2 * maps + np.roll(maps, 1, 0) + np.roll(maps, -1, 0), 0.8) / 4
+    def smooth(by_season: Callable[[int], np.ndarray]) -> Iterator[np.ndarray]:
+        maps = [setup.blur(by_season(season).astype(np.float32), 0.8) for season in range(12)]
+        return (maps[at] / 2 + (maps[at - 1] + maps[(at + 1) % 12]) / 4 for at in range(12))
 
-    yearly = ratio(total.sum(0), count.sum(0), 0)
-    informative = count * (yearly > 0)
-    prior = 0.5
-    return (smooth(ratio(total, yearly, 0)) + prior) / (smooth(informative) + prior)
+    yearly, prior = ratio(total.sum(0), count.sum(0), 0), 0.5
+    sizes = smooth(lambda season: ratio(total[season], yearly, 0))
+    counts = smooth(lambda season: count[season] * (yearly > 0))
+    factors = np.empty(total.shape, np.float32)
+    for season, (size, informative) in enumerate(zip(sizes, counts, strict=True)):
+        factors[season] = (size + prior) / (informative + prior)
+    return factors
 
 
 @dataclass(frozen=True)
@@ -107,46 +117,57 @@ class Climatology:
 
     def smooth_mean(self, setup: Setup) -> np.ndarray:
         """The climatology with each harmonic damped by its share of sampling noise."""
-        harmonics = np.fft.rfft(self.mean, axis=0)
-        noise = 144 * self.scale**2 / self.count.sum(0).clip(1)
-        signal_to_noise = blur_valid(setup, np.abs(harmonics) ** 2 / noise, 1)
-        gain = 1 - 1 / signal_to_noise.clip(1)
-        gain[0] = 1
-        return np.fft.irfft(harmonics * gain, 12, axis=0)
+        smooth, angles = self.mean.copy(), np.arange(12, dtype=np.float32) * np.float32(np.pi / 6)
+        scaled = (self.mean - self.mean[0]) / self.scale
+        counts = self.count.sum(0).clip(1).astype(np.float32)
+        for order in range(1, 7):
+            waves = np.stack([np.cos(order * angles), np.sin(order * angles)])
+            parts = np.tensordot(waves, scaled, 1)
+            signal_to_noise = blur_valid(setup, (parts**2).sum(0) * counts / 144, 1)
+            parts *= self.scale / signal_to_noise.clip(1) / (12 if order == 6 else 6)
+            for season, own in enumerate(waves.T):
+                smooth[season] -= np.tensordot(own, parts, 1)
+        return smooth
 
 
-def measure_climatology(setup: Setup, maps: MonthlyMaps, months: Iterable[int]) -> Climatology:
-    values, squares = SeasonalSums(setup.shape), SeasonalSums(setup.shape)
-    extremes: Counter[float] = Counter()
-    for month in months:
-        values.add(month, field := maps(month))
-        squares.add(month, field.astype(np.float64) ** 2)
-        for extreme in {float(np.nanmin(field)), float(np.nanmax(field))}:
-            extremes[extreme] += int((field == extreme).sum())
-    lowest, highest = min(extremes), max(extremes)
-    count, seen = values.count, values.count > 0
-    mean = np.nan_to_num(values.mean())
-    scatter = squares.total - count * mean**2
-    scatter[scatter <= 1e-14 * squares.total] = 0  # rounding, in a cell that never varies
-    freedom = count - seen
-    overall = values.total.sum() / count.sum()
-    deviation = float(np.sqrt(max(squares.total.sum() / count.sum() - overall**2, 0)))
-    deviation = deviation or abs(overall) or 1.0
+def measure_climatology(setup: Setup, maps: MonthlyMaps, months: Sequence[int]) -> Climatology:
+    shape, extremes, sums = (12, *setup.shape), Counter[float](), np.zeros(2)
+    mean, scatter, count = np.zeros(shape, np.float32), np.zeros(shape), np.zeros(shape, np.uint16)
+    for season in range(12):
+        total, squares = np.zeros((2, *setup.shape))
+        for field in (maps(month) for month in months if month % 12 == season):
+            values = zeroed(field).astype(np.float64)
+            total += values
+            squares += values**2
+            count[season] += np.isfinite(field)
+            for extreme in {float(np.nanmin(field)), float(np.nanmax(field))}:
+                extremes[extreme] += int(np.count_nonzero(field == extreme))
+        mean[season] = own = ratio(total, count[season], 0)
+        left = squares - total * own
+        scatter[season] = left * (left > 1e-14 * squares)  # rounding, in a cell that never varies
+        sums += total.sum(), squares.sum()
+    lowest, highest, seen = min(extremes), max(extremes), count > 0
+    freedom, (overall, mean_square) = count - seen, sums / count.sum()
+    deviation = float(np.sqrt(max(mean_square - overall**2, 0))) or abs(overall) or 1.0
     scale = np.sqrt(typical_size(setup, scatter.sum(0), freedom.sum(0)))
     if not freedom.any():
         scale = np.full(setup.shape, deviation)
-
-    apart = np.abs((np.arange(12)[:, None] - np.arange(12) + 6) % 12 - 6)
-    nearness = 1 / np.maximum(apart, 1) ** 3
-    borrowed = ratio(np.tensordot(nearness, mean, 1), np.tensordot(nearness, seen, 1), np.nan)
+    _borrow_unseen(mean, seen)
     # Many values at exactly one extreme mean that the quantity, or its sensor, stops there.
     pile = max(10, count.sum() / 1000)
     floor = lowest if extremes[lowest] >= pile else 0.0 if lowest >= 0 else None
     ceiling = highest if extremes[highest] >= pile else None
     return Climatology(
-        mean=np.where(seen, mean, borrowed),
+        mean=mean,
         count=count,
-        scale=np.maximum(scale, max(1e-6 * deviation, TINY)),
-        season_scale=np.sqrt(seasonal_factor(setup, scatter, freedom)),
+        scale=np.maximum(scale, max(1e-6 * deviation, TINY)).astype(np.float32),
+        season_scale=seasonal_factor(setup, scatter, freedom) ** 0.5,
         summary=Statistics(float(overall), float(deviation), lowest, highest, floor, ceiling),
     )
+
+
+def _borrow_unseen(mean: np.ndarray, seen: np.ndarray) -> None:
+    apart = np.abs((np.arange(12)[:, None] - np.arange(12) + 6) % 12 - 6)
+    nearness = 1 / np.maximum(apart, 1) ** 3
+    for own, known in zip(mean.swapaxes(0, 1), seen.swapaxes(0, 1), strict=True):
+        own[:] = np.where(known, own, ratio(nearness @ own, nearness @ known, np.nan))

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, from_numpy
 
 from eo_fill.model.data.arrays import arcsinh, finite
 from eo_fill.model.data.climatology import Statistics
@@ -24,8 +24,9 @@ class Anomalies:
         return [level, finite(level).float(), *(patch.read(layer.anomaly, lag) for lag in (0, 1))]
 
     def context(self, output: OutputLayer, patch: Patch) -> list[Tensor]:
-        seasonal, fixed = output.context_maps
-        return [*map(patch.by_season, seasonal), *map(patch.take, fixed), *patch.season()]
+        level = from_numpy(self.level(patch.by_season(output.mean).numpy(), output.summary))
+        phase = output.cycle(patch) / (patch.take(output.amplitude) + 1)
+        return [level, phase, *map(patch.take, output.fixed_context), *patch.season()]
 
     def loss_weights(self, output: OutputLayer) -> np.ndarray:
         return output.importance

@@ -13,10 +13,16 @@ import numpy as np
 from eo_fill.config.settings import ScreeningSettings
 from eo_fill.model.artifacts import Artifact
 from eo_fill.model.data.arrays import zeroed
-from eo_fill.model.data.climatology import TINY, asinh_scale, compressed, ratio, sample_of
+from eo_fill.model.data.climatology import (
+    MOST_CELLS_SAMPLED,
+    TINY,
+    asinh_scale,
+    compressed,
+    ratio,
+    sample_of,
+    sampled,
+)
 from eo_fill.model.data.patches import MonthlyMaps, Setup
-
-MOST_CELLS_SAMPLED = 50_000
 
 
 @dataclass(frozen=True)
@@ -48,8 +54,10 @@ class Screen:
     def distrusted(self, month: int, values: np.ndarray) -> np.ndarray:
         setup, settings, limits = self.setup, self.settings, self.limits
         seen, level = np.isfinite(values), compressed(values, limits.asinh_scale)
-        is_broad = 5 * seen.sum() >= np.isfinite(self.artifact["median"][month % 12]).sum() > 0
-        if is_broad and _sampled(level[seen]).std() < settings.least_contrast * limits.contrast:
+        usual = np.count_nonzero(np.isfinite(self.artifact["median"][month % 12]))
+        is_broad = 5 * np.count_nonzero(seen) >= usual > 0
+        contrast = settings.least_contrast * limits.contrast
+        if is_broad and sampled(level[seen]).std(dtype=float) < contrast:
             return seen
         distance = np.abs(self.distances(month, values))
         width = limits.highest - limits.lowest
@@ -60,14 +68,12 @@ class Screen:
             return far
         # Few cells are far, so what follows looks at them alone where it can.
         places, broken, wrong = np.flatnonzero(far), np.zeros_like(far), np.zeros_like(far)
-        around = [cells.take(places) for cells in setup.neighbours.values()]
         beyond, own = outside.take(places), distance.take(places)
-        is_flat = np.all(level.take(around) == level.take(places), 0)
-        is_flat &= limits.flat_share < settings.usual_flat_share
+        is_flat = _flat(setup, level, places) & (limits.flat_share < settings.usual_flat_share)
         broken.flat[places] = (beyond > settings.margin * width) | is_flat
         if broken.sum() > settings.whole_map_share * seen.sum():
             return seen
-        company = (zeroed(distance.take(around)) > own / 3).sum(0)
+        company = (zeroed(distance.take(setup.around(places))) > own / 3).sum(0)
         wild = (own > limits.wild) & (company <= 1)
         wrong.flat[places] = wild | (beyond > settings.absurd_margin * width)
         if broken.any():
@@ -76,12 +82,8 @@ class Screen:
         return seen & wrong
 
 
-def _flat(setup: Setup, field: np.ndarray) -> np.ndarray:
-    return np.all([field.take(cells) == field for cells in setup.neighbours.values()], axis=0)
-
-
-def _sampled(values: np.ndarray) -> np.ndarray:
-    return values[:: len(values) // MOST_CELLS_SAMPLED + 1].astype(np.float64)
+def _flat(setup: Setup, field: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    return np.all(field.take(setup.around(cells)) == field.take(cells), 0)
 
 
 def _ranked(ordered: np.ndarray, rank: np.ndarray) -> np.ndarray:
@@ -115,11 +117,12 @@ def fit_screen(
         # The second largest, since one of the years may be at fault.
         second = _ranked(np.sort(np.abs(maps - medians[season]), 0), count - 2)
         deviations[season] = np.where(count > 1, second, np.nan)
-        flat_shares.append(_flat(setup, maps[0]).sum() / np.isfinite(maps[0]).sum())
+        seen = sampled(np.flatnonzero(np.isfinite(maps[0])))
+        flat_shares.append(_flat(setup, maps[0], seen).mean())
         for field in maps:
-            extremes.append(_ends(values := _sampled(field[np.isfinite(field)])))
+            extremes.append(_ends(values := sampled(field[np.isfinite(field)]).astype(float)))
             contrasts.append(values.clip(*extremes[-1]).std())
-            anomalies.append((field - medians[season]).ravel()[cells])
+            anomalies.append(field.ravel()[cells] - medians[season].ravel()[cells])
 
     deviation = _ranked(np.sort(deviations, 0), (np.isfinite(deviations).sum(0) - 1) * 3 // 4)
     known = np.isfinite(deviation)

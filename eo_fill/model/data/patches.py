@@ -11,14 +11,17 @@ from eo_fill.config.settings import Method
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.months import ordinal
 from eo_fill.model.artifacts import StoredMaps
-from eo_fill.model.data.arrays import blur, inpaint, tensor, zeroed
+from eo_fill.model.data.arrays import blur, inpaint, slices, tensor, zeroed
 from eo_fill.model.manifest import Roles
 
 MonthlyMaps = Callable[[int], np.ndarray]
 """Gives the (lat, lon) map for a month's ordinal."""
 
 BATCH_CELLS = 200_000
+BAND_CELLS = 250_000
 _CACHED_VALUES = 400_000
+SIDES = (1, 0), (-1, 0), (0, 1), (0, -1)
+"""Steps down and across to a cell's neighbours."""
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
@@ -81,10 +84,8 @@ class Setup:
         rows = field[(np.arange(height) + down).clip(0, height - 1)] if down else field
         moved = np.roll(rows, -across, 1)
         if across and not self.wraps:
-            beyond, border = (
-                (np.s_[max(width - edge, 0) :], -1) if across > 0 else (np.s_[:edge], 0)
-            )
-            moved[:, beyond] = rows[:, border, None]
+            beyond = np.s_[max(width - edge, 0) :] if across > 0 else np.s_[:edge]
+            moved[:, beyond] = rows[:, -1 if across > 0 else 0, None]
         return moved
 
     def blur(self, field: np.ndarray, radius: float) -> np.ndarray:
@@ -100,28 +101,26 @@ class Setup:
         guess, support = inpaint(stacked, self.wraps, settings.radius, settings.leanings).numpy()
         return np.where(known, field, guess), np.where(known, 1, support**2 * settings.most_trust)
 
-    @cached_property
-    def neighbours(self) -> dict[tuple[int, int], np.ndarray]:
-        """For a step of one cell (down, across), a map of the cell that each one comes to."""
-        rows, columns = np.indices(self.shape, sparse=True)
-        steps = (1, 0), (-1, 0), (0, 1), (0, -1)
-        return {step: self.cells(rows + step[0], columns + step[1]) for step in steps}
+    def around(self, cells: np.ndarray) -> np.ndarray:
+        """(side, cell): their neighbours."""
+        rows, columns = np.divmod(cells, self.width)
+        return np.array([self.cells(rows + down, columns + across) for down, across in SIDES])
 
     @cached_property
     def _map_with_halo(self) -> Patch:
         height, width = self.shape
         halo = self.method.inputs.halo if self.wraps else 0
         cells = self.cells(np.arange(height)[:, None], np.arange(-halo, width + halo))[None]
-        return Patch(np.array([]), cells, halo, is_whole=True)
+        return Patch(np.array([]), cells, halo, slice(None))
 
     def whole(self, months: Sequence[int]) -> Patch:
-        return Patch(np.asarray(months), np.arange(self.size).reshape(1, *self.shape), 0, True)
+        cells = self._map_with_halo.without_halo(self._map_with_halo.cells)
+        return Patch(np.asarray(months), cells, rows=slice(None))
 
-    def whole_maps(self, months: Sequence[int]) -> Iterator[Patch]:
+    def whole_maps(self, months: Sequence[int], together: int = 0) -> Iterator[Patch]:
         """Batches of whole maps; on a global grid they overlap themselves by a halo."""
-        count = max(1, BATCH_CELLS // self._map_with_halo.cells.size)
-        for start in range(0, len(months), count):
-            yield replace(self._map_with_halo, months=np.asarray(months[start : start + count]))
+        for own in slices(len(months), together or BATCH_CELLS // self._map_with_halo.cells.size):
+            yield replace(self._map_with_halo, months=np.asarray(months[own]))
 
     def windows(self, months: np.ndarray, centres: np.ndarray, side: int) -> Patch:
         """For each month, a window of at most `side` cells each way that holds its centre."""
@@ -147,11 +146,8 @@ class Setup:
         count = max(cells // window, len(months))
         centres = np.random.default_rng(0).choice(np.flatnonzero(domain), count)
         each = np.resize(months, count)
-        step = BATCH_CELLS // window
-        return [
-            self.windows(each[start : start + step], centres[start : start + step], side)
-            for start in range(0, count, step)
-        ]
+        batches = slices(count, BATCH_CELLS // window)
+        return [self.windows(each[own], centres[own], side) for own in batches]
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,8 +158,12 @@ class Patch:
     cells: np.ndarray
     """Flat indices into a map, (batch, rows, columns); a batch of 1 serves every month."""
     halo: int = 0
-    is_whole: bool = False
-    """Whether each window is the map itself, with that halo. Those are read without indexing."""
+    rows: slice | None = None
+    """If each window is these rows of the map, with that halo. Those are read without indexing."""
+
+    @property
+    def is_whole(self) -> bool:
+        return self.rows == slice(None)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -171,8 +171,8 @@ class Patch:
 
     def read(self, monthly: MonthlyMaps, lag: int = 0) -> torch.Tensor:
         months = (self.months - lag).tolist()
-        if self.is_whole:
-            maps = [monthly(month) for month in months]
+        if self.rows:
+            maps = [monthly(month)[self.rows] for month in months]
             return self.with_halo(tensor(np.stack(maps) if maps[1:] else maps[0][None])).float()
         if isinstance(monthly, StoredMaps) and monthly.positions:
             return torch.from_numpy(monthly.cut(months, self.cells)).float()
@@ -196,27 +196,36 @@ class Patch:
 
     def take(self, field: np.ndarray) -> torch.Tensor:
         """Cut a map that is the same in every month."""
-        if self.is_whole:
-            values = self.with_halo(tensor(field).view(1, self.cells.shape[1], -1))
+        if self.rows:
+            width = self.cells.shape[2] - 2 * self.halo
+            values = self.with_halo(tensor(field).view(1, -1, width)[:, self.rows])
         else:
             values = torch.from_numpy(field.take(self.cells))
         return values.float().expand(self.shape)
 
     def combine(self, weights: torch.Tensor, maps: np.ndarray, rows: list[int]) -> torch.Tensor:
         """Sums of these rows of (row, cell) `maps`, with weights that are (sum, month, row)."""
-        cells = self.cells.reshape(len(self.cells), -1)
-        total, is_map = (
-            torch.empty(*weights.shape[:2], cells.shape[1]),
-            self.is_whole and not self.halo,
-        )
-        count = _CACHED_VALUES // (len(rows) * len(cells)) + 1
-        for own in (slice(start, start + count) for start in range(0, cells.shape[1], count)):
-            if is_map:
+        total = torch.empty(*weights.shape[:2], count := self.cells[0].size)
+        for own in slices(count, _CACHED_VALUES // (len(rows) * len(self.cells))):
+            if self.is_whole and not self.halo:
                 total[..., own] = weights @ tensor(maps[rows, own]).float()
             else:
-                cut = tensor(maps[np.array(rows)[:, None], cells[:, None, own]]).float()
+                cells = self.cells.reshape(len(self.cells), 1, count)[..., own]
+                cut = tensor(maps[np.array(rows)[:, None], cells]).float()
                 total[..., own] = (weights[:, :, None] @ cut)[:, :, 0]
         return total.view(-1, *self.shape)
+
+    def bands(self, margin: int) -> Iterator[tuple[Patch, slice]]:
+        """Large maps in bands that overlap by `margin`, each with the rows that it answers for."""
+        _, height, width = self.cells.shape
+        step = (BAND_CELLS // width // margin + 1) * margin
+        if not self.is_whole or step < 4 * margin or height <= step:
+            yield self, slice(None)
+            return
+        for own in slices(height, step):
+            rows = slice(top := max(own.start - margin, 0), own.stop + margin)
+            band = replace(self, cells=self.cells[:, rows], rows=rows)
+            yield band, slice(own.start - top, own.stop - top)
 
     def by_season(self, maps: np.ndarray) -> torch.Tensor:
         """Cut from twelve maps, one for each calendar month."""
@@ -233,5 +242,5 @@ class Patch:
         around = values if turns == 1 else values.tile(turns)
         return torch.cat([around[..., -self.halo :], values, around[..., : self.halo]], -1)
 
-    def without_halo(self, values: torch.Tensor) -> torch.Tensor:
+    def without_halo[Maps: (torch.Tensor, np.ndarray)](self, values: Maps) -> Maps:
         return values[..., self.halo : values.shape[-1] - self.halo]

@@ -23,9 +23,9 @@ from eo_fill.model.data.climatology import (
     sample_of,
 )
 from eo_fill.model.data.encoding import ENCODINGS
-from eo_fill.model.data.patches import MonthlyMaps, Setup
+from eo_fill.model.data.patches import MonthlyMaps, Patch, Setup
 
-FEWEST_KEPT, CELLS_KEPT = 16, 500_000
+FEWEST_KEPT, CELLS_KEPT = 10, 500_000
 
 
 @dataclass(frozen=True)
@@ -66,21 +66,23 @@ class InputLayer:
             self.smooth: MonthlyMaps = artifact.maps("cache_smooth")
             self.level: MonthlyMaps = artifact.maps("cache_level")
             self.components: MonthlyMaps = artifact.maps("cache_components", absent=0)
+            self._values: MonthlyMaps = self.level
         else:
             scale = self.described.asinh_scale
-            self._observed = lru_cache(4)(lambda month: compressed(observed(month), scale))
+            self._values = lru_cache(4)(lambda month: compressed(observed(month), scale))
             self.observed_anomaly = keep(self._observed_anomaly)
             self._inpainted = lru_cache(5)(self._inpainted_anomaly)
             derived = self._anomaly, self._smooth, self._level
             self.anomaly, self.smooth, self.level = map(keep, derived)
             self.components = lru_cache(None)(self._components)
         self.anomaly_size, self.coverage = cache(self._anomaly_size), cache(self._coverage)
+        self._seen_bits = cache(lambda month: np.packbits(np.isfinite(self._values(month))))
         self.local_coverage = lru_cache(2)(self._local_coverage)
 
     def _observed_anomaly(self, month: int) -> np.ndarray:
         usual, scale = self.artifact["mean"][month % 12], self.artifact["scale"]
         # Linear near 0 and logarithmic far out, which tames heavy-tailed layers.
-        return to_half(2 * arcsinh((self._observed(month) - usual) / scale / 2))
+        return to_half(2 * arcsinh((self._values(month) - usual) / scale / 2))
 
     def _inpainted_anomaly(self, month: int) -> np.ndarray | None:
         own = to_single(self.observed_anomaly(month))
@@ -101,9 +103,13 @@ class InputLayer:
         surprise, _ = self.setup.inpaint(to_single(own) - expected)
         return np.where(holes, to_half(expected + surprise), own)
 
+    def _seen(self, month: int) -> np.ndarray:
+        cells = np.unpackbits(self._seen_bits(month), count=self.setup.size)
+        return cells.view(bool).reshape(self.setup.shape)
+
     def _seen_of_fillable(self, month: int) -> tuple[np.ndarray, np.ndarray]:
         fillable = self._fillable(month)
-        return np.isfinite(self.level(month)) & fillable, fillable
+        return self._seen(month) & fillable, fillable
 
     def _coverage(self, month: int) -> float:
         """The share of its map that was observed."""
@@ -123,8 +129,8 @@ class InputLayer:
 
     def distrusted_share(self, month: int, given: np.ndarray) -> float:
         """Of the cells that were `given`. A nearly empty map counts as wholly distrusted."""
-        used = np.isfinite(self.level(month)).sum() if self.is_present(month) else 0
-        return float(1 - used / np.isfinite(given).sum())
+        used = np.count_nonzero(self._seen(month)) if self.is_present(month) else 0
+        return float(1 - used / np.count_nonzero(np.isfinite(given)))
 
     def _smooth(self, month: int) -> np.ndarray:
         radius = self.setup.method.inputs.smoothing
@@ -132,7 +138,7 @@ class InputLayer:
 
     def _level(self, month: int) -> np.ndarray:
         encoding = ENCODINGS[self.setup.method.encoding]
-        return to_half(encoding.level(self._observed(month), self.described.summary))
+        return to_half(encoding.level(self._values(month), self.described.summary))
 
     def coarse(self, month: int) -> np.ndarray:
         """The whole field as a short vector, weighted by area."""
@@ -168,8 +174,9 @@ def scale_input(
         knee = asinh_scale(sample_of(observed, months), settings.log_like_spread)
     usual = measure_climatology(setup, lambda month: compressed(observed(month), knee), months)
     scale = usual.scale + settings.scale_floor * usual.scale[usual.count.any(0)].mean()
-    out.save(mean=usual.smooth_mean(setup).astype(np.float32), scale=scale.astype(np.float32))
+    out.save(mean=usual.smooth_mean(setup), scale=scale)
     out.describe(described := InputDescription(usual.summary, knee))
+    del usual
     if lags := settings.estimate_from:
         anomalies = InputLayer(setup, out, observed, fillable).observed_anomaly
         correlations = layer_correlations(anomalies, months, max(lags) - min(lags))
@@ -230,10 +237,19 @@ class OutputLayer:
         return (weights / weights[self.domain].mean()).astype(np.float32)
 
     @cached_property
-    def cycle(self) -> np.ndarray:
-        """(12, lat, lon): the climatology less its annual mean, over `scale`."""
-        annual = to_single(self.mean.mean(0, dtype=np.float64))
-        return zeroed((self.mean - annual) / self.scale)
+    def _annual(self) -> np.ndarray:
+        return to_single(self.mean.mean(0, dtype=np.float64))
+
+    @cached_property
+    def amplitude(self) -> np.ndarray:
+        """The standard deviation of the seasonal cycle, over `scale`."""
+        squares = sum(((usual - self._annual) / self.scale) ** 2 for usual in self.mean)
+        return zeroed(np.sqrt(np.asarray(squares) / 12))
+
+    def cycle(self, patch: Patch) -> torch.Tensor:
+        """The climatology less its annual mean, over `scale`."""
+        anomaly = patch.by_season(self.mean) - patch.take(self._annual)
+        return anomaly.div_(patch.take(self.scale)).nan_to_num_()
 
     def physical(self, month: int, anomaly: np.ndarray) -> np.ndarray:
         return self.mean[month % 12] + anomaly * self.scale
@@ -242,21 +258,19 @@ class OutputLayer:
         return (values - self.mean[month % 12]) / self.scale
 
     @cached_property
-    def context_maps(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """The climatology, by calendar month; and the variability and position."""
-        level = np.arcsinh((self.mean - self.summary.mean) / self.summary.deviation)
-        phase = self.cycle / (self.cycle.std(0) + 1)
+    def fixed_context(self) -> list[np.ndarray]:
+        """Maps of the variability and the position."""
         spread = np.log(self.scale / self.scale[self.domain].mean()).clip(-3, 3)
         north, east = np.meshgrid(*(np.linspace(-1, 1, n) for n in self.setup.shape), indexing="ij")
         eastings = [np.sin(np.pi * east), np.cos(np.pi * east)] if self.setup.wraps else [east]
         fixed = [spread * self.domain, north, *eastings]
-        return [to_half(level), to_half(phase)], [to_half(field) for field in fixed]
+        return [to_half(field) for field in fixed]
 
 
 def scale_output(out: Artifact, setup: Setup, observed: MonthlyMaps, months: Sequence[int]) -> None:
     usual = measure_climatology(setup, observed, months)
-    out.save(mean=usual.mean.astype(np.float32), scale=usual.scale.astype(np.float32))
-    out.save(season_scale=to_half(usual.season_scale), count=usual.count.astype(np.uint16))
+    out.save(mean=usual.mean, scale=usual.scale, count=usual.count)
+    out.save(season_scale=to_half(usual.season_scale))
     out.describe(OutputDescription(usual.summary, list(months)))
     layer = OutputLayer(setup, out)
     labels = out.allocate_maps(LABELS, months, setup.shape)

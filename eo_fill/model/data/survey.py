@@ -101,7 +101,8 @@ def survey_layer(out: Artifact, setup: Setup, observed: MonthlyMaps, months: Seq
     if settings:
         limits = fit_screen(out, setup, settings, observed, months)
         screen = Screen(setup, settings, out, limits)
-    count, (first, last) = np.zeros((12, *setup.shape), int), np.zeros((2, *setup.shape), int)
+    count = np.zeros((12, *setup.shape), np.int16)
+    first, last = np.zeros((2, *setup.shape), np.int32)
     trusted, distrusted = {}, {}
     for month in months:
         seen = np.isfinite(values := observed(month))
@@ -133,8 +134,10 @@ def _unobserved_seasons(
     last: np.ndarray,
 ) -> np.ndarray:
     """(12, lat, lon): runs of calendar months that a cell missed more often than chance allows."""
-    seasons, never = np.arange(12)[:, None, None], count == 0
-    chances = ((last - seasons) // 12 - (first - 1 - seasons) // 12) * count.any(0)
+    never, chances = count == 0, np.empty_like(count)
+    for season in range(12):
+        chances[season] = (last - season) // 12 - (first - 1 - season) // 12
+    chances *= count.any(0)
     in_season = np.stack([((chances - count) * ~never).sum(0), (chances * ~never).sum(0)])
     missed, tried = setup.blur(in_season.astype(np.float32), 2)
     # Clouds that hide a cell in one month tend to in the next, so a run counts for less.
@@ -145,4 +148,6 @@ def _unobserved_seasons(
         for distance in range(1, 7):
             unbroken &= np.roll(never, step * distance, 0)
             misses += np.roll(chances, step * distance, 0) * unbroken
-    return never & (misses >= settings.season_years) & (rate**misses < settings.season_chance)
+    # The misses from which their chance, a power of the rate, is small enough.
+    unlikely = ratio(np.full_like(rate, -np.log(settings.season_chance)), -np.log(rate), np.inf)
+    return never & (misses >= settings.season_years) & (misses > unlikely)

@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from eo_fill.core.months import ordinal
-from eo_fill.model.data.arrays import arcsinh, to_single, zeroed
+from eo_fill.model.data.arrays import arcsinh, slices, to_half, to_single, zeroed
 from eo_fill.model.data.autocorrelation import kriging_weights
+from eo_fill.model.data.patches import SIDES
 from eo_fill.model.fill.first_guess import FirstGuess, months_kept
 from eo_fill.model.fill.formula import CalibratedLink
 from eo_fill.model.keys import months_in_sight
 from eo_fill.model.kriging.local_kriging import Covariance, Kriging
 
-BAND_CELLS = 16_000
+CACHED_CELLS = 16_000
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Correction:
 
     carries: bool = True
     """Whether the other months' residuals did any good."""
+    kriges_other_months: bool = False
+    """Where memory is strong, a rough guess at their holes would show in this month's."""
     gains: tuple[float, ...] = (0, 0, -1)
     """On the `adjustments` of `Carried`. A network learns its months by heart a little, so beside
     those months it is distrusted until shown otherwise."""
@@ -64,12 +67,6 @@ class Corrector:
         later = self.setup.method.memory.later_months
         return months_in_sight(self._observed, month, self._sight, later, self.setup.last)
 
-    @cached_property
-    def _kriges_other_months(self) -> bool:
-        """Where memory is strong, a rough guess at their holes would show in this month's."""
-        lasting = self.artifact["correlations"][:, 1].mean()
-        return bool(lasting >= self.setup.method.memory.kriged_from)
-
     def _completed(
         self, month: int, link: CalibratedLink | None, parameters: tuple[float, ...]
     ) -> np.ndarray | None:
@@ -86,7 +83,7 @@ class Corrector:
             completed, known = self.setup.inpaint(residual / self._unit)
             completed = completed * self._unit
         responses = self.first_guess.responses(month, link)
-        return np.array([completed, *responses, known], np.float32)
+        return to_half(np.array([completed, *responses, known], np.float32))
 
     def _kriging(
         self,
@@ -104,7 +101,7 @@ class Corrector:
         link = self.first_guess.link(month)
         others = self.in_sight(month) if tuned.carries else []
         untuned = self.setup.method.kriging.first_guess
-        parameters = (tuned.kriging[: len(untuned)] or untuned) if self._kriges_other_months else ()
+        parameters = (tuned.kriging[: len(untuned)] or untuned) if tuned.kriges_other_months else ()
         found = {other - month: self._neighbour(other, link, parameters) for other in others}
         nearby = {lag: maps for lag, maps in found.items() if maps is not None}
         sums = np.zeros((4, *self.setup.shape), np.float32)
@@ -113,12 +110,12 @@ class Corrector:
         weights, shares = kriging_weights(self.artifact["correlations"], list(nearby))
         by_class, classes = np.stack([weights.T, shares.T]), self.artifact["classes"]
         # In bands of rows, which stay in the processor's cache.
-        band = max(BAND_CELLS // self.setup.width, 1)
-        for rows in (slice(top, top + band) for top in range(0, len(sums[0]), band)):
+        for rows in slices(len(sums[0]), CACHED_CELLS // self.setup.width):
             by_cell, own = np.tensordot(by_class, to_single(classes[:, rows]), 1), sums[:, rows]
             for weight, share, maps in zip(*by_cell, nearby.values(), strict=True):
-                own[:3] += weight * maps[:3, rows]
-                own[3] += share * maps[3, rows]
+                band = to_single(maps[:, rows])
+                own[:3] += weight * band[:3]
+                own[3] += share * band[3]
         residual, responses, explained = sums[0], sums[1:3], sums[3].clip(0, 0.999)
         relevance = np.sqrt(self.setup.method.memory.news_slope * explained).clip(max=1)
         news = relevance * (self.first_guess.responses(month, link) - responses)
@@ -132,7 +129,7 @@ class Corrector:
         graph, output, link = self.first_guess.graph, self.output, self.first_guess.link(month)
         spread, usual = self.first_guess.spread(month), output.mean[month % 12]
         before, after = output.mean[[(month - 1) % 12, (month + 1) % 12]]
-        beside = {step: usual.take(cells) for step, cells in self.setup.neighbours.items()}
+        beside = {step: self.setup.shifted(usual, *step) for step in SIDES}
         slopes = [beside[1, 0] - beside[-1, 0], beside[0, 1] - beside[0, -1], after - before]
         fields = [expected / spread, *self.first_guess.responses(month, link) / spread]
         fields += [arcsinh(slope / output.scale / spread / 2) for slope in slopes]
@@ -148,10 +145,8 @@ class Corrector:
         """The expected residual, and the shares of variance left after time and after space."""
         carried = self.carried(month, tuned)
         expected, after_time = carried.expected(tuned), carried.left
-        spread, residual = (
-            self.first_guess.spread(month),
-            self.first_guess.residual(month, self.first_guess.link(month)),
-        )
+        spread = self.first_guess.spread(month)
+        residual = self.first_guess.residual(month, self.first_guess.link(month))
         if not tuned.kriging or not (known := np.isfinite(residual)).any():
             return expected, after_time, np.ones_like(after_time)
         covariates = self.covariates(month, expected)

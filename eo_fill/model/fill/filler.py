@@ -13,6 +13,7 @@ from eo_fill.core.metrics import temporal_variance
 from eo_fill.core.months import Month, ordinal
 from eo_fill.model.data.patches import Patch, Setup
 from eo_fill.model.data.survey import ScreenedCube, surveys_in
+from eo_fill.model.fill.correction import Corrector
 from eo_fill.model.fill.filled_month import Consistency, FilledMonth
 from eo_fill.model.fill.first_guess import FirstGuess
 from eo_fill.model.fill.layer_filler import LayerFiller, ValidationDescription
@@ -58,7 +59,7 @@ class Filler:
         calibration = self.graph.artifacts[Node(CALIBRATION, layer)]
         tuned = self.graph.artifacts[Node(VALIDATION, layer)].description(ValidationDescription)
         first_guess = FirstGuess(self.graph, self.trusted, layer, calibration, self._cache)
-        return LayerFiller(first_guess, self.cube, tuned.widths, tuned.correction)
+        return LayerFiller(Corrector(first_guess), self.cube, tuned.widths, tuned.correction)
 
     def predict(self, layer: str, month: Month) -> np.ndarray:
         """The fill that the layer would get if none of its observations were near."""

@@ -1,7 +1,9 @@
 """A layer's fill before any of its own observations are used."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
+from typing import Protocol
 
 import numpy as np
 
@@ -10,7 +12,6 @@ from eo_fill.model.artifacts import Artifact
 from eo_fill.model.data.arrays import to_single, zeroed
 from eo_fill.model.data.scaled_layers import observations
 from eo_fill.model.fill.formula import CalibratedLink, Calibration, Estimate, fill_formula
-from eo_fill.model.fill.prediction_cache import PredictionCache
 from eo_fill.model.hypergraph import Hypergraph
 from eo_fill.model.topology import SEASONAL, Node
 
@@ -22,6 +23,10 @@ def months_kept(cells: int, needed: int = 0) -> int:
     return max(CELLS_KEPT // cells, FEWEST_KEPT, needed)
 
 
+class Recalling(Protocol):
+    def recall(self, node: Node, month: int, compute: Callable[[], np.ndarray]) -> np.ndarray: ...
+
+
 class FirstGuess:
     def __init__(
         self,
@@ -29,18 +34,16 @@ class FirstGuess:
         cube: LayerCube,
         layer: str,
         artifact: Artifact,
-        cache: PredictionCache | None = None,
+        cache: Recalling | None = None,
     ) -> None:
         """`cube` has only trusted values, and `artifact` is the layer's calibration."""
         self.graph, self.cube, self.layer = graph, cube, layer
         self.artifact, self._cache = artifact, cache
         self.calibration, self.output = artifact.description(Calibration), graph.output(layer)
         size = graph.setup.size
-        keep, self._batch_size = (
-            lru_cache(months_kept(size)),
-            min(BATCHED_CELLS // size, MOST_BATCHED) or 1,
-        )
-        self.observed, self._predictions = keep(observations(cube, layer)), keep(self._recalled)
+        self._batch_size = min(BATCHED_CELLS // size, MOST_BATCHED) or 1
+        keep = lru_cache(months_kept(size))
+        self.observed, self.predictions = keep(observations(cube, layer)), keep(self._recalled)
         self._batch = lru_cache(months_kept(size * self._batch_size))(self._predicted_batch)
         self.link, self.spread = lru_cache(None)(self._link), lru_cache(2)(self._spread)
 
@@ -99,21 +102,26 @@ class FirstGuess:
             variance = np.where(self.weight(month, link) > 0, variance, ceiling)
         return to_single(self.artifact["spread"][month % 12]) * np.sqrt(variance, dtype=np.float32)
 
-    def _recalled(self, month: int, link: CalibratedLink | None) -> np.ndarray:
-        """The maps of the seasonal regression, of the link and of its linear path."""
+    def nodes(self, link: CalibratedLink | None) -> tuple[Node, ...]:
+        """What `predictions` are of: the seasonal regression, the link and its linear path."""
         seasonal = Node(SEASONAL, self.layer)
-        nodes = (seasonal, link.node, link.linear_path) if link else (seasonal,) * 3
+        return (seasonal, link.node, link.linear_path) if link else (seasonal,) * 3
+
+    def _recalled(self, month: int, link: CalibratedLink | None) -> np.ndarray:
+        nodes = self.nodes(link)
         # Small maps are quicker in batches. These are fixed, so that rounding is too.
         batch, place = divmod(month, self._batch_size)
 
         def predicted() -> np.ndarray:
-            return np.stack([self._batch(node, batch)[place] for node in nodes])
+            return self._batch(nodes, batch)[place]
 
         return self._cache.recall(nodes[1], month, predicted) if self._cache else predicted()
 
-    def _predicted_batch(self, node: Node, batch: int) -> list[np.ndarray]:
+    def _predicted_batch(self, nodes: tuple[Node, ...], batch: int) -> np.ndarray:
         months = range(batch * self._batch_size, (batch + 1) * self._batch_size)
-        return list(self.graph.maps(node, months))
+        # On one patch, so that each node is worked out once for those that build on it.
+        (patch,) = self.graph.setup.whole_maps(months, together=len(months))
+        return np.stack([patch.without_halo(self.graph.predict(node, patch)) for node in nodes], 1)
 
     def estimate(self, month: int, correction: np.ndarray | float = 0) -> Estimate:
         return self._estimate(month, self.link(month), correction)
@@ -121,13 +129,13 @@ class FirstGuess:
     def _estimate(
         self, month: int, link: CalibratedLink | None, correction: np.ndarray | float
     ) -> Estimate:
-        predictions = self._predictions(month, link)[:2]
+        predictions = self.predictions(month, link)[:2]
         weights = self.artifact["seasonal_weight"], self.weight(month, link)
         return fill_formula(self.output, month, self.calibration, predictions, weights, correction)
 
     def responses(self, month: int, link: CalibratedLink | None) -> np.ndarray:
         """The part of a first guess that comes from other layers, and the network's part."""
-        seasonal, predicted, linear = self._predictions(month, link)
+        seasonal, predicted, linear = self.predictions(month, link)
         plainer = np.stack([self.artifact["seasonal_weight"] * seasonal, linear])
         return zeroed(self.weight(month, link) * (predicted - plainer))
 

@@ -36,8 +36,9 @@ def measure_spread(setup: Setup, errors: Iterable[tuple[int, np.ndarray]]) -> np
     for month, error in errors:
         sums.add(month, np.abs(error))
     yearly = typical_size(setup, sums.total.sum(0), sums.count.sum(0))
-    spread = np.sqrt(np.pi / 2) * yearly * seasonal_factor(setup, sums.total, sums.count)
-    return spread.clip(setup.method.intervals.smallest_spread).astype(np.float32)
+    spread = seasonal_factor(setup, sums.total, sums.count)
+    spread *= np.sqrt(np.pi / 2) * yearly
+    return spread.clip(setup.method.intervals.smallest_spread, out=spread)
 
 
 def headroom_class(

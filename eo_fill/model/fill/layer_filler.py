@@ -11,7 +11,6 @@ from eo_fill.core.months import from_ordinal
 from eo_fill.model.data.scaled_layers import OutputLayer
 from eo_fill.model.fill.correction import Correction, Corrector
 from eo_fill.model.fill.filled_month import NOTHING_FILLED, Fields, Flag, Provenance
-from eo_fill.model.fill.first_guess import FirstGuess
 from eo_fill.model.fill.formula import BaseCalibration
 from eo_fill.model.fill.intervals import GapWidths, headroom_class
 from eo_fill.model.keys import months_around
@@ -21,6 +20,7 @@ from eo_fill.model.topology import CLIMATOLOGY, Node
 MASKS_KEPT = 80
 
 Masks = Callable[[int], np.ndarray | None]
+"""Gives a month's observed cells as packed bits, if it has any."""
 
 
 @dataclass(frozen=True)
@@ -50,24 +50,18 @@ class Fill:
 
 class LayerFiller:
     def __init__(
-        self, first_guess: FirstGuess, cube: LayerCube, widths: GapWidths, correction: Correction
+        self, corrector: Corrector, cube: LayerCube, widths: GapWidths, correction: Correction
     ) -> None:
         """`cube` has every observation, trusted or not."""
-        self.first_guess, self.cube, self.widths, self.correction = (
-            first_guess,
-            cube,
-            widths,
-            correction,
-        )
-        self.layer, self.output, self.setup = (
-            first_guess.layer,
-            first_guess.output,
-            first_guess.graph.setup,
-        )
+        self.corrector, self.cube = corrector, cube
+        self.first_guess = first_guess = corrector.first_guess
+        self.widths, self.correction = widths, correction
+        self.layer, self.output = first_guess.layer, first_guess.output
+        self.setup = first_guess.graph.setup
         self.calibration, self.estimate = first_guess.calibration, first_guess.estimate
         links = self.calibration.links
         self.predictors = tuple(dict.fromkeys(name for link in links for name in link.predictors))
-        self.corrector, self._seen = Corrector(first_guess), seen_cells(cube, self.layer)
+        self._seen = seen_cells(cube, self.layer)
 
     def missing(self, month: int) -> list[str]:
         graph = self.first_guess.graph
@@ -93,9 +87,9 @@ class LayerFiller:
         }
         age = ages_of(month, gaps, around, self._seen, longest)
         spread = first_guess.spread(month) * output.scale
-        if (unseen_season := output.count[month % 12] == 0).any():
+        if (gaps & (unseen_season := output.count[month % 12] == 0)).any():
             # Its climatology is borrowed from other months, which may differ as much as any do.
-            borrowed = np.hypot(spread, output.mean.std(0))
+            borrowed = np.hypot(spread, output.amplitude * output.scale)
             spread = np.where(unseen_season, borrowed, spread)
         link, missing = first_guess.link(month), self.missing(month)
         return Fill(
@@ -118,7 +112,7 @@ def seen_cells(cube: LayerCube, layer: str) -> Masks:
     @lru_cache(MASKS_KEPT)
     def seen(month: int) -> np.ndarray | None:
         has_any = cube.digest(layer, from_ordinal(month)) is not None
-        return np.isfinite(cube.read(layer, from_ordinal(month))) if has_any else None
+        return np.packbits(np.isfinite(cube.read(layer, from_ordinal(month)))) if has_any else None
 
     return seen
 
@@ -127,14 +121,15 @@ def ages_of(
     month: int, gaps: np.ndarray, months: Iterable[int], seen: Masks, longest: int
 ) -> np.ndarray:
     """Months to each gap cell's nearest observation; one past the longest validated at most."""
-    age, unresolved = np.full(gaps.shape, longest + 1), gaps.copy()
+    age, unresolved = np.full(gaps.size, longest + 1, np.int32), np.packbits(gaps)
     for other in sorted(months, key=lambda other: abs(other - month)):
         if not unresolved.any():
             break
         if (cells := seen(other)) is not None:
-            age[unresolved & cells] = min(abs(other - month), longest + 1)
+            found = np.unpackbits(unresolved & cells, count=gaps.size).view(bool)
+            age[found] = min(abs(other - month), longest + 1)
             unresolved &= ~cells
-    return age
+    return age.reshape(gaps.shape)
 
 
 def interval(output: OutputLayer, calibration: BaseCalibration, fill: Fill) -> list[np.ndarray]:

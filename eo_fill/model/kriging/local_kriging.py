@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eo_fill.model.data.arrays import to_half, to_single, zeroed
+from eo_fill.model.data.arrays import slices, to_half, to_single, zeroed
 from eo_fill.model.data.patches import Setup
 from eo_fill.model.kriging.neighbourhoods import Blocks, Neighbourhoods
 from eo_fill.model.regression.solving import Cholesky, products
@@ -163,8 +163,8 @@ class Kriging:
         neighbourhoods = Neighbourhoods(setup, known, wanted, neighbours)
         parameters, count = torch.tensor(covariance.parameters).float(), neighbourhoods.count
         together = PAIRS_AT_ONCE // (count * (count + setup.method.kriging.block**2)) + 1
-        for start in range(0, len(neighbourhoods.corners), together):
-            blocks = neighbourhoods.blocks(neighbourhoods.corners[start : start + together])
+        for some in slices(len(neighbourhoods.corners), together):
+            blocks = neighbourhoods.blocks(neighbourhoods.corners[some])
             if not len(blocks.cells):
                 continue
             weights, left = System(blocks, *covariance.at(blocks.cells), parameters).weights()

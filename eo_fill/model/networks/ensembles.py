@@ -3,6 +3,7 @@
 Each takes (batch, candidate, lat, lon) to (batch, lat, lon).
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from eo_fill.config.settings import EnsembleKind, Method
 from eo_fill.model.artifacts import Artifact
 from eo_fill.model.hypergraph import Hypergraph, Predictor
+from eo_fill.model.networks.adam import Adam
 from eo_fill.model.networks.devices import device, load_weights, save_weights, seeded
 from eo_fill.model.regression import trees
 from eo_fill.model.topology import E, Node
@@ -129,24 +131,16 @@ def fit_ensemble(
     with torch.no_grad():
         initial = ((model(candidates) - target) ** 2 * weights).mean().clamp(min=1e-12)
     # The gate's logits have further to travel than the weights.
-    rates = [0.15 if name == "gate" else 0.01 for name, _ in model.named_parameters()]
-    groups = [
-        {"params": [p], "lr": rate} for p, rate in zip(model.parameters(), rates, strict=True)
-    ]
-    optimiser = torch.optim.Adam(groups)
-    annealing = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, settings.steps)
+    optimiser = Adam(*(([p], 0.15 if n == "gate" else 0.01) for n, p in model.named_parameters()))
     size = max(4, settings.batch_cells // target[0].numel())
     factors = {"gate": 1, "fixed": settings.fixed_penalty}
-    for _ in range(settings.steps):
+    for step in range(settings.steps):
         batch = torch.randperm(len(target), generator=generator)[:size]
         loss = ((model(candidates[batch]) - target[batch]) ** 2 * weights[batch]).mean() / initial
         for (name, parameter), origin in zip(model.named_parameters(), start, strict=True):
             weight = penalty * factors.get(name, settings.network_penalty)
             loss = loss + weight * (parameter - origin).square().sum()
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-        annealing.step()
+        optimiser.step(loss, math.cos(math.pi / 2 * step / settings.steps) ** 2)
     save_weights(artifact, model)
     return model.weights().tolist()
 

@@ -1,10 +1,10 @@
 """One step of gradient descent on a network. It can be timed on a host with only torch."""
 
-import torch
 from torch import Tensor, nn
 
 from eo_fill.config.settings import Schedule
 from eo_fill.model.networks import devices
+from eo_fill.model.networks.adam import Adam
 
 
 def masked_loss(predicted: Tensor, wanted: Tensor, weights: Tensor) -> Tensor:
@@ -14,21 +14,12 @@ def masked_loss(predicted: Tensor, wanted: Tensor, weights: Tensor) -> Tensor:
 class Learner:
     def __init__(self, model: nn.Module, schedule: Schedule) -> None:
         self.model = devices.place(model)
-        self.optimiser = torch.optim.AdamW(
-            model.parameters(),
-            schedule.learning_rate,
-            weight_decay=schedule.weight_decay,
-            fused=True,
-        )
-        self._scaler = torch.amp.GradScaler(enabled=devices.training_precision() == torch.float16)
+        group = model.parameters(), schedule.learning_rate
+        self._optimiser = Adam(group, weight_decay=schedule.weight_decay)
 
-    def step(self, seen: Tensor, wanted: Tensor, weights: Tensor) -> Tensor:
+    def step(self, seen: Tensor, wanted: Tensor, weights: Tensor, pace: float = 1) -> Tensor:
         """Returns the loss. On a GPU, the step has finished only once that is read."""
         with devices.mixed_precision():
             predicted = self.model(seen)
-        self.optimiser.zero_grad()
-        loss = masked_loss(predicted, wanted, weights)
-        self._scaler.scale(loss).backward()
-        self._scaler.step(self.optimiser)
-        self._scaler.update()
+        self._optimiser.step(loss := masked_loss(predicted, wanted, weights), pace)
         return loss.detach()

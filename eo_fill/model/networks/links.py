@@ -30,10 +30,13 @@ def load(graph: Hypergraph, node: Node) -> Predictor:
     devices.load_weights(graph.artifacts[node], network)
     devices.place(network).eval()
 
-    def predict(patch: Patch) -> Tensor:
-        linear, channels = graph.linear_path(link, node.layer, patch), graph.channels(link, patch)
+    def added(channels: Tensor, patch: Patch) -> Tensor:
         with devices.mixed_precision() if graph.uses_caches else nullcontext():
-            added = network(channels.to(devices.device()))[:, link.targets.index(node.layer)].cpu()
-        return graph.encoding.decode(output, patch, linear + added)
+            return network(channels.to(devices.device()))[:, link.targets.index(node.layer)].cpu()
+
+    def predict(patch: Patch) -> Tensor:
+        linear = graph.linear_path(link, node.layer, patch)
+        total = linear + graph.applied(added, link, patch, network.reach)
+        return graph.encoding.decode(output, patch, total)
 
     return predict

@@ -47,6 +47,11 @@ class UNet(nn.Module):
             for parameter in [*self.head.parameters(), *self.linear.parameters()]:
                 nn.init.zeros_(parameter)
 
+    @property
+    def reach(self) -> int:
+        """In cells, more than any input bears on an output, and a multiple of its strides."""
+        return 2 ** len(self.entries) * (2 ** len(self.middle) + 5)
+
     def forward(self, inputs: Tensor) -> Tensor:
         maps, skips = inputs, []
         if self.stem is not None:

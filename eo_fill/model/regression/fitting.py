@@ -6,8 +6,8 @@ from itertools import compress
 import numpy as np
 import torch
 
-from eo_fill.model.artifacts import PREDICTIONS, Artifact
-from eo_fill.model.data.arrays import finite, to_half
+from eo_fill.model.artifacts import CACHE_PREFIX, PREDICTIONS, Artifact
+from eo_fill.model.data.arrays import finite, slices, to_half
 from eo_fill.model.data.patches import Patch, Setup
 from eo_fill.model.data.scaled_layers import OutputLayer
 from eo_fill.model.hypergraph import Hypergraph
@@ -26,6 +26,7 @@ from eo_fill.model.topology import SEASONAL, Node
 TILE_VALUES = 5_000_000
 """Cells times months. A tile takes some seconds."""
 _CHUNK_VALUES = 8_000_000
+_COEFFICIENTS = f"{CACHE_PREFIX}coefficients"
 
 
 def tile_count(setup: Setup) -> int:
@@ -57,23 +58,17 @@ def fit_tile(
 ) -> None:
     """Each array has a column for each of the tile's share of the layer's cells."""
     setup, output = graph.setup, graph.output(layer)
-    described, penalties = (
-        tuned.description(RegressionDescription),
-        torch.tensor(tuned["penalties"]),
-    )
-    regression, terms = (
-        Regression(graph, layer, described.inputs, tuned["rotation"]),
-        described.terms,
-    )
+    described = tuned.description(RegressionDescription)
+    terms, penalties = described.terms, torch.tensor(tuned["penalties"])
+    regression = Regression(graph, layer, described.inputs, tuned["rotation"])
     predicted = torch.tensor(_is_predicted(terms, setup))
     domain = np.array_split(np.flatnonzero(output.domain), tile_count(setup))[tile]
     rows = {name: len(own) for name, own in _cached_months(output, keeps_drift).items()}
-    rows["coefficients"] = int(predicted.sum())
+    rows[_COEFFICIENTS] = int(predicted.sum())
     arrays = {name: np.empty((count, len(domain)), np.float16) for name, count in rows.items()}
     labelled, block = torch.tensor(output.months) - setup.first, graph.method.regression.block
-    chunk = max(1, _CHUNK_VALUES // (len(terms) * len(setup.months)))
-    for start in range(0, len(domain), chunk):
-        cells = domain[start : start + chunk]
+    for chunk in slices(len(domain), _CHUNK_VALUES // (len(terms) * len(setup.months))):
+        cells = domain[chunk]
         patch = Patch(np.array(setup.months), cells[None, None])
         design, (target, observed) = regression.design(patch, terms), regression.target(cells)
         groups = [
@@ -88,18 +83,18 @@ def fit_tile(
         ]
         slopes, fitted, residual, by_block, by_month = map(torch.cat, zip(*groups, strict=True))
         drift = ((slopes * ~predicted)[:, None] @ design)[:, 0]
-        fitted -= patch.by_season(output.cycle)[:, 0].T + drift
+        fitted -= output.cycle(patch)[:, 0].T + drift
         # For labelled cells the cached prediction is cross-validated, so that what builds on it
         # meets the same errors in training as in a real gap.
         fitted[:, labelled] += residual - by_block
         results = {
-            "coefficients": slopes[:, predicted],
+            _COEFFICIENTS: slopes[:, predicted],
             PREDICTIONS: fitted,
             LOO_CORRECTIONS: by_month - residual,
             DRIFTS: drift[:, labelled[: rows[DRIFTS]]],
         }
         for name, values in results.items():
-            arrays[name][:, start : start + chunk] = to_half(values.numpy()).T
+            arrays[name][:, chunk] = to_half(values.numpy()).T
     out.save(**arrays)
 
 
@@ -111,11 +106,8 @@ def join_tiles(
     tiles: list[Artifact],
     keeps_drift: bool,
 ) -> None:
-    setup, output, described = (
-        graph.setup,
-        graph.output(layer),
-        tuned.description(RegressionDescription),
-    )
+    setup, output = graph.setup, graph.output(layer)
+    described = tuned.description(RegressionDescription)
     terms = list(compress(described.terms, _is_predicted(described.terms, setup)))
     out.save(rotation=tuned["rotation"])
     coefficients = out.allocate("coefficients", (len(terms), setup.size))
@@ -126,8 +118,8 @@ def join_tiles(
     domain, start = np.flatnonzero(output.domain), 0
     # Each is opened for its turn alone, or a large grid's would use up the file descriptors.
     for tile in (Artifact(own.folder) for own in tiles):
-        own = slice(start, start := start + tile["coefficients"].shape[1])
-        coefficients[:, domain[own]] = tile["coefficients"]
+        own = slice(start, start := start + tile[_COEFFICIENTS].shape[1])
+        coefficients[:, domain[own]] = tile[_COEFFICIENTS]
         for name, cache in caches.items():
             cache[:, own] = tile[name]
     seasonal, pooling = graph.artifacts.get(Node(SEASONAL, layer)), 0.0

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from eo_fill.config.settings import RegressionSettings, SelectionSettings
+from eo_fill.model.networks.adam import Adam
 from eo_fill.model.regression.ridge import Ridge, fit_in_groups
 from eo_fill.model.regression.terms import Term
 
@@ -66,7 +67,7 @@ def tune_penalties(sample: CellSample, settings: RegressionSettings) -> Tuned:
         slight = ordered.cumsum(0) < least * influence[~is_cycle].sum()
         return sorted(order[~slight][-most:].tolist())
 
-    optimiser, visited = torch.optim.Adam([log_prior], 0.25, betas=(0.7, 0.95)), list[Tensor]()
+    optimiser, visited = Adam(([log_prior], 0.25), betas=(0.7, 0.95)), list[Tensor]()
     active = list(range(len(terms)))
     firmness = float(
         np.clip(
@@ -88,9 +89,7 @@ def tune_penalties(sample: CellSample, settings: RegressionSettings) -> Tuned:
         departure = (
             2 * firmness / months * huber_loss(log_prior, guess, "sum", settings.plain_departure)
         )
-        optimiser.zero_grad()
-        (loss + departure).backward()
-        optimiser.step()
+        optimiser.step(loss + departure)
         visited.append(log_prior.detach().clone())
 
     # The mean of the later steps is steadier than the last one.

@@ -87,7 +87,7 @@ class Regression:
         """(cell, month) labels with their seasonal cycle or else 0, and 1 where observed."""
         output = self.output
         patch = Patch(np.array(output.months), cells[None, None])
-        values = (patch.read(output.labels) + patch.by_season(output.cycle))[:, 0].T.contiguous()
+        values = (patch.read(output.labels) + output.cycle(patch))[:, 0].T.contiguous()
         return values.nan_to_num(), finite(values).float()
 
     def sample(self, seed: int) -> CellSample:
@@ -120,7 +120,7 @@ class Regression:
         cycle, response = patch.combine(weights, coefficients, shared_rows)
         for row, values in zip(local_rows, local, strict=True):
             response.addcmul_(values, patch.take(coefficients[row]))
-        return cycle + response * self.season_gain(patch) - patch.by_season(self.output.cycle)
+        return cycle + response * self.season_gain(patch) - self.output.cycle(patch)
 
 
 def load(graph: Hypergraph, node: Node) -> Predictor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from eo_fill.model.data.arrays import slices
 from eo_fill.model.regression.solving import Cholesky, products, solve_tiny
 
 CACHED_VALUES = 1_000_000
@@ -124,6 +125,5 @@ class Ridge:
 def fit_in_groups(
     design: Tensor, labelled: Tensor, observed: Tensor, target: Tensor, penalty: Tensor, block: int
 ) -> Iterator[Ridge]:
-    size = max(1, CACHED_VALUES // design[0].numel())
-    for own in (slice(start, start + size) for start in range(0, len(design), size)):
+    for own in slices(len(design), CACHED_VALUES // design[0].numel()):
         yield Ridge(design[own], labelled, observed[own], target[own], penalty, block)

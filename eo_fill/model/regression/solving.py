@@ -18,16 +18,16 @@ class Cholesky:
     """The factors L of a batch of matrices L L'. It may overwrite any argument."""
 
     def __init__(self, matrices: Tensor) -> None:
-        self.factors = matrices.contiguous()
-        # LAPACK reads a C-ordered matrix as its transpose, so its upper factor is our lower.
-        statuses = [lapack.spotrf(one.T, clean=0, overwrite_a=1)[1] for one in self.factors.numpy()]
+        self._factors = matrices.contiguous().numpy().mT
+        # Transposed, they are in Fortran's order, which LAPACK overwrites without a copy.
+        statuses = [lapack.spotrf(one, lower=1, clean=0, overwrite_a=1)[1] for one in self._factors]
         self.failed = np.array(statuses) > 0
 
     def solve(self, rows: Tensor, transposed: bool = False) -> Tensor:
         """Multiply each vector of (batch, vector, entry) by the inverse of L, or of L'."""
         rows = rows.contiguous()
-        for factor, own in zip(self.factors.numpy(), rows.numpy(), strict=True):
-            blas.strsm(1, factor.T, own.T, trans_a=not transposed, overwrite_b=1)
+        for factor, own in zip(self._factors, rows.numpy(), strict=True):
+            blas.strsm(1, factor, own.T, lower=1, trans_a=transposed, overwrite_b=1)
         return rows
 
 

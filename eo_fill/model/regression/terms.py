@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from eo_fill.config.settings import Method, RegressionSettings
-from eo_fill.model.data.patches import MonthlyMaps, Patch, Setup
+from eo_fill.model.data.patches import SIDES, MonthlyMaps, Patch, Setup
 from eo_fill.model.data.scaled_layers import InputLayer
 
 Inputs = Mapping[str, InputLayer]
@@ -55,7 +55,7 @@ class _Surroundings:
         return self._difference(self.layer.anomaly, axis)
 
     def further(self, side: int) -> Tensor:
-        down, across = self.settings.further * np.array([(1, 0), (-1, 0), (0, 1), (0, -1)])[side]
+        down, across = self.settings.further * np.array(SIDES[side])
         return self.beside(self.layer.smooth, down, across).nan_to_num_()
 
     def lately(self, which: int) -> Tensor:

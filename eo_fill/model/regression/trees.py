@@ -39,11 +39,12 @@ def load(graph: Hypergraph, node: Node) -> Predictor:
     output = graph.output(node.layer)
     booster = Booster(graph.artifacts[node])
 
+    def added(channels: Tensor, patch: Patch) -> Tensor:
+        return booster(channels, patch.take(output.domain) > 0)
+
     def predict(patch: Patch) -> Tensor:
         linear = graph.linear_path(link, node.layer, patch)
-        if node in graph.skipped:
-            return linear
-        return linear + booster(graph.channels(link, patch), patch.take(output.domain) > 0)
+        return linear if node in graph.skipped else linear + graph.applied(added, link, patch)
 
     return predict
 
