@@ -10,11 +10,16 @@ from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 from scipy.signal import lfilter
 
+from eo_fill.config.settings import Network
 from eo_fill.model.artifacts import StoredMaps
+from eo_fill.model.data import patches
 from eo_fill.model.data.arrays import arcsinh, blur
 from eo_fill.model.data.autocorrelation import fit_correlations, kriging_weights, lagged_sums
+from eo_fill.model.data.climatology import measure_climatology
 from eo_fill.model.kriging.local_kriging import Covariance, Kriging, System
 from eo_fill.model.kriging.neighbourhoods import Neighbourhoods
+from eo_fill.model.networks.adam import Adam
+from eo_fill.model.networks.unet import UNet
 from eo_fill.model.regression.ridge import Ridge
 from tests.synthetic_record import GLOBE
 
@@ -46,6 +51,54 @@ def test_every_way_of_reading_a_patch_gives_the_same_cells(width, months):
             expected = [cube(m - lag).take(own) for m, own in zip(months, cells, strict=True)]
             np.testing.assert_array_equal(patch.read(cube, lag), expected)
             np.testing.assert_array_equal(values, np.nan_to_num(expected))
+
+
+@pytest.mark.parametrize(("depth", "light"), [(1, True), (2, False)])
+def test_a_network_gives_in_bands_what_it_does_on_the_whole_map(monkeypatch, depth, light):
+    network = UNet(1, 1, Network(2, depth, 2, light)).eval()
+    for weights in network.parameters():
+        torch.nn.init.uniform_(weights, 0.1, 0.3)
+    setup = replace(GLOBE, row_areas=(1.0,) * (9 * network.reach + 3))
+    (patch,) = setup.whole_maps([0])
+    monkeypatch.setattr(patches, "BAND_CELLS", 3 * network.reach * patch.shape[2])
+    field = np.random.default_rng(0).random(setup.shape, np.float32)
+    with torch.no_grad():
+        whole = network(patch.take(field)[None])
+        bands = [
+            network(band.read(lambda month: field)[None])[:, :, own]
+            for band, own in patch.bands(network.reach)
+        ]
+    assert len(bands) == 3
+    np.testing.assert_allclose(torch.cat(bands, 2), whole, rtol=1e-5)
+
+
+def test_adam_takes_the_steps_of_torchs_own():
+    ours, theirs = (torch.tensor([[1.0, -2], [3, 0.5]], requires_grad=True) for _ in range(2))
+    options = {"betas": (0.7, 0.95), "weight_decay": 0.1}
+    unused = torch.zeros(1, requires_grad=True)
+    adam, plain = Adam(([ours, unused], 0.2), **options), torch.optim.AdamW([theirs], **options)
+    for pace in 1, 0.5, 0.1:
+        adam.step(ours.sin().sum(), pace)
+        plain.param_groups[0]["lr"], theirs.grad = 0.2 * pace, theirs.detach().cos()
+        plain.step()
+    np.testing.assert_allclose(ours.detach(), theirs.detach(), rtol=1e-5)
+
+
+@quick
+@given(st.integers(0, 99), st.sampled_from([1e-12, 1, 1e16]))
+def test_the_climatology_is_the_plain_mean_and_its_damping_that_of_a_spectrum(seed, unit):
+    random = np.random.default_rng(seed)
+    cycle = 50 + np.sin(np.arange(48) * np.pi / 6)[:, None, None]
+    maps = (unit * (cycle + random.normal(size=(48, *GLOBE.shape)))).astype("f4")
+    maps[12:][random.random(maps[12:].shape) < 0.3] = np.nan
+    usual = measure_climatology(GLOBE, maps.__getitem__, range(48))
+    mean = np.nanmean(maps.reshape(4, 12, *GLOBE.shape), 0, dtype=float)
+    np.testing.assert_allclose(usual.mean, mean, rtol=1e-6)
+    harmonics = np.fft.rfft(mean, axis=0)
+    power = np.abs(harmonics / usual.scale) ** 2 * usual.count.sum(0) / 144
+    harmonics[1:] *= 1 - 1 / GLOBE.blur(power[1:], 1).clip(1)
+    damped = np.fft.irfft(harmonics, 12, axis=0)
+    np.testing.assert_allclose(usual.smooth_mean(GLOBE), damped, rtol=1e-5)
 
 
 @quick

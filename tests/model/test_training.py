@@ -20,6 +20,7 @@ from eo_fill.model.manifest import Manifest
 from eo_fill.model.networks import devices
 from eo_fill.model.regression import fitting
 from eo_fill.model.topology import AH, INPUT, SURVEY, TEACHER, Node
+from eo_fill.training import trial_fills
 from eo_fill.training.iterations import iterate
 from eo_fill.training.plan import TrainingPlan
 from eo_fill.training.preparation import Preparation
@@ -69,6 +70,31 @@ def test_tiles_give_the_fills_of_one_piece_and_leave_no_copies(train, monkeypatc
     np.testing.assert_allclose(*fills, atol=2e-3)
 
 
+def test_outputs_train_in_turn_in_one_phase_and_each_then_frees_its_caches(tmp_path):
+    layers, cached = ALL | {"leaf": PAIR["leaf"]}, {}
+
+    def note(label, done, total):
+        paths = tmp_path.glob(".work/*/*/cache_prediction.npy")
+        cached.setdefault(label, []).append(sum("join_tiles" in str(path) for path in paths))
+        note.left = {path.name for path in tmp_path.glob(".work/*/*/cache_*")}
+        note.made = len(list(tmp_path.glob(".work/*/join_tiles-*")))
+
+    settings = ModelConfig(steps=2).settings()
+    train_model(MemoryCube(layers), roles_of(layers), settings, tmp_path, LocalExecutor(), note)
+    assert list(cached)[2:] == ["Choosing predictors", "Training and validating"]
+    assert 0 < max(cached["Training and validating"]) <= note.made / 2 + 1
+    assert note.left == {"cache_trusted.npy", "cache_trusted_months.npy"}
+
+
+def test_validation_in_many_steps_finds_what_it_does_in_one(train, monkeypatch):
+    layers = {"rain": ALL["rain"], "leaf": without(PAIR["leaf"], weather(7) > 0.6)}
+    whole, executor = train(layers), Counting()
+    monkeypatch.setattr(trial_fills, "CELLS_A_STEP", 1)
+    stepped = train(layers, executor=executor)
+    assert executor.done.count(trial_fills.work_through) > 3
+    assert checksums(stepped) == checksums(whole)
+
+
 def test_a_large_record_makes_do_with_less_and_its_model_says_so(train):
     settings, size = ModelConfig(steps=10).settings(), PAIR["leaf"].size
     large = LargeRecord(size, most_terms=20, tuning_cells=64, tuning_steps=2, neighbours=24)
@@ -108,11 +134,10 @@ def plan_for(layers, settings, folder):
 def learned(plan, layers):
     """All that the trial of these layers is fitted to, but for the teachers' weights."""
     first = next(iterate(plan))
+    errors = {node: first.errors[node] for name in layers for node in plan.candidates(name)}
     fitted = {node: own for node, own in first.artifacts.items() if node.layer in layers}
     unfitted = (SURVEY, INPUT, *([TEACHER] if plan.settings.folds else []))
-    return {
-        k: checksums(v.folder) for k, v in fitted.items() if k.kind not in unfitted
-    }, first.errors
+    return {k: checksums(v.folder) for k, v in fitted.items() if k.kind not in unfitted}, errors
 
 
 def test_the_papers_check_months_reach_no_link_or_teacher(tmp_path):

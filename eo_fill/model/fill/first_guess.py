@@ -15,12 +15,12 @@ from eo_fill.model.fill.formula import CalibratedLink, Calibration, Estimate, fi
 from eo_fill.model.hypergraph import Hypergraph
 from eo_fill.model.topology import SEASONAL, Node
 
-CELLS_KEPT, FEWEST_KEPT = 5_000_000, 8
+CELLS_KEPT, MOST_NEEDED = 2_000_000, 8
 BATCHED_CELLS, MOST_BATCHED = 60_000, 12
 
 
-def months_kept(cells: int, needed: int = 0) -> int:
-    return max(CELLS_KEPT // cells, FEWEST_KEPT, needed)
+def months_kept(cells: int, needed: int = 2) -> int:
+    return max(CELLS_KEPT // cells, needed)
 
 
 class Recalling(Protocol):
@@ -42,8 +42,10 @@ class FirstGuess:
         self.calibration, self.output = artifact.description(Calibration), graph.output(layer)
         size = graph.setup.size
         self._batch_size = min(BATCHED_CELLS // size, MOST_BATCHED) or 1
-        keep = lru_cache(months_kept(size))
-        self.observed, self.predictions = keep(observations(cube, layer)), keep(self._recalled)
+        # A month is first predicted for those before it, and is last needed by the one after.
+        needed = min(self.calibration.sight.count + 3, MOST_NEEDED)
+        self.observed = lru_cache(months_kept(size))(observations(cube, layer))
+        self.predictions = lru_cache(months_kept(size, needed))(self._recalled)
         self._batch = lru_cache(months_kept(size * self._batch_size))(self._predicted_batch)
         self.link, self.spread = lru_cache(None)(self._link), lru_cache(2)(self._spread)
 
