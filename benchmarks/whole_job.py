@@ -101,7 +101,8 @@ def check_simulation(scratch: Path) -> None:
 
 
 def native(scratch: Path) -> None:
-    sizes = FEW_LAYERS, replace(FEW_LAYERS, width=3600)
+    # Without the key, a finer globe is averaged to 1080x540.
+    sizes = FEW_LAYERS, replace(FEW_LAYERS, width=3600, keys='grid.size = "3600x1800"')
     usual, ours = (size.first_run(scratch, EO_FILL) for size in sizes)
     for size in sizes:
         shutil.rmtree(size.project(scratch).parent)
