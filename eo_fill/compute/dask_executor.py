@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from distributed import Client, Future, Worker
+from distributed.protocol import pickle
 
 from eo_fill.compute.executor import Task, check_libraries, perform
 from eo_fill.core.errors import EoFillError
@@ -38,8 +39,8 @@ class DaskExecutor:
         pending: dict[Task, Future] = {}
         for task in tasks:
             pending[task] = self.client.submit(
-                perform,
-                task.call,
+                _perform_pickled,
+                pickle.dumps(task.call),
                 task.needs_gpu(self.gpus),
                 *(pending[other] for other in task.after),
                 key=f"{task.work.__name__}-{uuid.uuid4().hex}",
@@ -62,6 +63,14 @@ class DaskExecutor:
                     yield result
         finally:
             self.client.cancel(list(pending.values()))
+
+
+def _perform_pickled(call: bytes, on_gpu: bool, *earlier_results: object) -> object:
+    """The scheduler unpacks what it is sent, and would import torch for the call itself.
+
+    Dask orders tasks by handing them those results.
+    """
+    return perform(pickle.loads(call), on_gpu)
 
 
 def _check_worker(dask_worker: Worker) -> None:

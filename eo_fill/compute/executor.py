@@ -33,8 +33,8 @@ class Task:
         return gpus > 0 and self.gains_from_gpu
 
 
-def perform(call: Callable[[], object], on_gpu: bool, *earlier_results: object) -> object:
-    """What a worker does with a task. Dask orders tasks by handing them those results."""
+def perform(call: Callable[[], object], on_gpu: bool) -> object:
+    """What a worker does with a task."""
     global _last_collected
     try:
         with gpu_allowed(on_gpu):

@@ -111,9 +111,14 @@ class Climatology:
     count: np.ndarray
     scale: np.ndarray
     """The standard deviation of a cell's anomalies; never 0."""
-    season_scale: np.ndarray
-    """(12, lat, lon) factors on `scale`."""
+    scatter: np.ndarray
+    """(12, lat, lon) sums of squared anomalies."""
     summary: Statistics
+
+    def season_scale(self, setup: Setup) -> np.ndarray:
+        """(12, lat, lon) factors on `scale`."""
+        variances = seasonal_factor(setup, self.scatter, self.count.clip(1) - 1)
+        return np.sqrt(variances, out=variances)
 
     def smooth_mean(self, setup: Setup) -> np.ndarray:
         """The climatology with each harmonic damped by its share of sampling noise."""
@@ -147,9 +152,9 @@ def measure_climatology(setup: Setup, maps: MonthlyMaps, months: Sequence[int]) 
         scatter[season] = left * (left > 1e-14 * squares)  # rounding, in a cell that never varies
         sums += total.sum(), squares.sum()
     lowest, highest, seen = min(extremes), max(extremes), count > 0
-    freedom, (overall, mean_square) = count - seen, sums / count.sum()
+    freedom, (overall, mean_square) = (count - seen).sum(0), sums / count.sum()
     deviation = float(np.sqrt(max(mean_square - overall**2, 0))) or abs(overall) or 1.0
-    scale = np.sqrt(typical_size(setup, scatter.sum(0), freedom.sum(0)))
+    scale = np.sqrt(typical_size(setup, scatter.sum(0), freedom))
     if not freedom.any():
         scale = np.full(setup.shape, deviation)
     _borrow_unseen(mean, seen)
@@ -161,7 +166,7 @@ def measure_climatology(setup: Setup, maps: MonthlyMaps, months: Sequence[int]) 
         mean=mean,
         count=count,
         scale=np.maximum(scale, max(1e-6 * deviation, TINY)).astype(np.float32),
-        season_scale=seasonal_factor(setup, scatter, freedom) ** 0.5,
+        scatter=scatter,
         summary=Statistics(float(overall), float(deviation), lowest, highest, floor, ceiling),
     )
 

@@ -218,8 +218,8 @@ class Patch:
     def bands(self, margin: int) -> Iterator[tuple[Patch, slice]]:
         """Large maps in bands that overlap by `margin`, each with the rows that it answers for."""
         _, height, width = self.cells.shape
-        step = (BAND_CELLS // width // margin + 1) * margin
-        if not self.is_whole or step < 4 * margin or height <= step:
+        step = max(BAND_CELLS // width // margin + 1, 4) * margin
+        if not self.is_whole or height <= step:
             yield self, slice(None)
             return
         for own in slices(height, step):

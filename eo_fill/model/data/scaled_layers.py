@@ -270,8 +270,9 @@ class OutputLayer:
 def scale_output(out: Artifact, setup: Setup, observed: MonthlyMaps, months: Sequence[int]) -> None:
     usual = measure_climatology(setup, observed, months)
     out.save(mean=usual.mean, scale=usual.scale, count=usual.count)
-    out.save(season_scale=to_half(usual.season_scale))
+    out.save(season_scale=to_half(usual.season_scale(setup)))
     out.describe(OutputDescription(usual.summary, list(months)))
+    del usual
     layer = OutputLayer(setup, out)
     labels = out.allocate_maps(LABELS, months, setup.shape)
     cells = []
