@@ -261,7 +261,7 @@ class Evaluation:
         )
         if not model.exists():
             prepared = Preparation(self.step_cache, cube, roles, settings)
-            build_model(TrainingPlan(prepared, settings, unseen), model, keeps_caches=True)
+            build_model(TrainingPlan(prepared, settings, unseen), model)
         return self._predicted_by(fill_months, cube=KeyedCube(cube), model=str(model))
 
 

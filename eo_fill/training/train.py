@@ -60,12 +60,14 @@ def train_model(
     if not folder.exists():
         setup, uses_gpu = Setup.of(cube, roles, settings.method), settings.network.gains_from_gpu
         steps = StepCache(work, setup, executor, progress, phase, uses_gpu)
-        build_model(TrainingPlan(Preparation(steps, cube, roles, settings), settings), folder)
+        plan = TrainingPlan(Preparation(steps, cube, roles, settings), settings)
+        build_model(plan, folder, frees_caches=True)
     shutil.rmtree(work, ignore_errors=True)
     return folder
 
 
-def build_model(plan: TrainingPlan, folder: Path, keeps_caches: bool = False) -> None:
+def build_model(plan: TrainingPlan, folder: Path, frees_caches: bool = False) -> None:
+    """With `frees_caches`, no later step can build on the plan's."""
     prepared, outputs = plan.prepared, plan.setup.outputs
     # First, so that the longest chain of steps never waits for a worker.
     iteration = converge(plan) if plan.links else None
@@ -77,7 +79,7 @@ def build_model(plan: TrainingPlan, folder: Path, keeps_caches: bool = False) ->
     artifacts = dict(final)
     for layer in outputs:
         artifacts |= _calibrate(plan, layer, _links(plan, layer, iteration), trials, final)
-    if not keeps_caches:
+    if frees_caches:
         # Cubes read the surveys, in steps that do not name them.
         prepared.step_cache.release_all_but(own.artifact for own in prepared.surveys.values())
     plan.wait("Training and validating")
