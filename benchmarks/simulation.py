@@ -51,7 +51,7 @@ def _cut_for(workers: int, tasks: list[Timed], months: int) -> list[Timed]:
     if tasks[0].name != FILLING:
         return tasks
     a_month = sum(task.seconds for task in tasks) / (months + WARM_UP_MONTHS * len(tasks))
-    runs = runs_of_months(months, workers)
+    runs = len(runs_of_months([1] * months, workers))
     return [Timed(FILLING, a_month * (months / runs + WARM_UP_MONTHS))] * runs
 
 

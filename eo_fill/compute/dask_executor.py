@@ -75,7 +75,8 @@ def _perform_pickled(call: bytes, on_gpu: bool, *earlier_results: object) -> obj
 
 def _check_worker(dask_worker: Worker) -> None:
     check_libraries(f"worker {dask_worker.address}", _LIBRARIES)
-    gc.freeze()  # or every collection would go through all that they have loaded
+    if not gc.get_freeze_count():  # once, since what is frozen is never collected
+        gc.freeze()  # or every collection would go through all that they have loaded
 
 
 class _WorkerWatch:

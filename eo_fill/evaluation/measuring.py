@@ -57,7 +57,7 @@ def measure(
     recent: dict[Node, dict[int, np.ndarray]] = {node: {} for node in nodes}
     for step, month in enumerate(months):
         observed, usual = truth.read(layer, from_ordinal(month)), reference.mean[month % 12]
-        (patch,) = setup.whole_maps([month])
+        patch = setup.whole_with_halo([month])
         for index, node in enumerate(nodes):
             anomaly = graph.map(node, patch)
             predicted = np.where(output.domain, output.physical(month, anomaly), usual)

@@ -18,6 +18,7 @@ from eo_fill.archive.chunks import Chunks
 from eo_fill.archive.ledger import Entry, LayerLedger, Problem, ReadFile
 from eo_fill.archive.writer import Writer
 from eo_fill.compute.executor import Executor, Task
+from eo_fill.core.batches import slices
 from eo_fill.core.errors import EoFillError, TransientError
 from eo_fill.core.files import digest_of
 from eo_fill.core.grid import Grid
@@ -101,10 +102,9 @@ Offers = Sequence[tuple[SourceFile, ReadFile | None]]
 def _on_workers(
     feed: LayerSource, offers: Offers, destination: Destination, executor: Executor
 ) -> Generator[FileReading]:
-    starts = range(0, len(offers), _OFFERS_A_TASK)
     tasks = [
-        Task.of(_read_batch, feed, offers[at : at + _OFFERS_A_TASK], destination, at)
-        for at in starts
+        Task.of(_read_batch, feed, offers[own], destination, own.start)
+        for own in slices(len(offers), _OFFERS_A_TASK)
     ]
     arrived, due = dict[int, FileReading](), 0
     with closing(executor.run(tasks)) as batches:

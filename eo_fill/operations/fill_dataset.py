@@ -214,10 +214,8 @@ def _fill(
 
     months = sorted({month for key in outputs for month in cube.layers[key].steps})
     lacking = [cube.layers[key].lacking for key in outputs]
-    work = np.cumsum([sum(work_of(own[m]) for own in lacking if m in own) for m in months])
-    count = runs_of_months(len(months), executor.workers)
-    runs = np.split(np.array(months), work.searchsorted(work[-1] * np.arange(1, count) / count))
-    tasks = [Task.of(fill_months, run.tolist()) for run in runs if len(run)]
+    work = [sum(work_of(own[m]) for own in lacking if m in own) for m in months]
+    tasks = [Task.of(fill_months, months[run]) for run in runs_of_months(work, executor.workers)]
     report("Filling", 0, len(tasks))
     for done, _ in enumerate(executor.run(tasks), start=1):
         report("Filling", done, len(tasks))

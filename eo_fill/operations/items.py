@@ -4,9 +4,9 @@ import math
 import shutil
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +48,11 @@ class Order:
     previous: Item | None
     bounds: Bounds | None = None
     """The layer's valid range, where that is narrower than its model knew."""
+
+    @property
+    def work(self) -> float:
+        """Going by the holes that were filled before."""
+        return work_of(self.previous.quality.filled_share if self.previous else 0)
 
 
 @dataclass
@@ -182,9 +187,13 @@ def fill_items(
     }
 
 
-def runs_of_months(months: int, workers: int) -> int:
-    rounds = math.ceil(months / (MAX_MONTHS_PER_TASK * workers))
-    return max(1, min(rounds * workers, months // MIN_MONTHS_PER_TASK))
+def runs_of_months(work: Sequence[float], workers: int) -> list[slice]:
+    """Cuts months, given the `work` of each, into runs of about equal work for every worker."""
+    rounds = math.ceil(len(work) / (MAX_MONTHS_PER_TASK * workers))
+    count = max(1, min(rounds * workers, len(work) // MIN_MONTHS_PER_TASK))
+    middles = np.cumsum(work) - np.divide(work, 2)
+    cuts = middles.searchsorted(sum(work) * np.arange(1, count) / count).tolist()
+    return [slice(*ends) for ends in pairwise(sorted({0, *cuts, len(work)}))]
 
 
 def work_of(filled_share: float) -> float:
@@ -196,19 +205,16 @@ def plan_batches(orders: list[Order], workers: int) -> Iterator[list[Order]]:
     ordered = sorted(orders, key=lambda order: (order.spec.model_id, order.month))
     for _, of_model in groupby(ordered, key=lambda order: order.spec.model_id):
         by_month = [list(group) for _, group in groupby(of_model, key=lambda order: order.month)]
-        runs = runs_of_months(len(by_month), workers)
-        for start, end in pairwise(len(by_month) * run // runs for run in range(runs + 1)):
-            run = [order for month in by_month[start:end] for order in month]
-            yield from _split_by_layer(run, max(1, workers // runs))
+        runs = runs_of_months([sum(order.work for order in own) for own in by_month], workers)
+        for run in runs:
+            yield from _split_by_layer([*chain(*by_month[run])], max(1, workers // len(runs)))
 
 
 def _split_by_layer(orders: list[Order], count: int) -> Iterator[list[Order]]:
-    """Into at most `count` parts of about equal work, going by the holes filled before."""
+    """Into at most `count` parts of about equal work."""
     work: dict[str, float] = defaultdict(float)
     for order in orders:
-        work[order.spec.name] += work_of(
-            order.previous.quality.filled_share if order.previous else 0
-        )
+        work[order.spec.name] += order.work
     parts: list[set[str]] = [set() for _ in range(min(count, len(work)))]
     for layer in sorted(work, key=lambda name: -work[name]):
         min(parts, key=lambda layers: sum(work[name] for name in layers)).add(layer)

@@ -6,10 +6,11 @@ from functools import lru_cache
 
 import numpy as np
 
+from eo_fill.core.batches import slices
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.metrics import temporal_variance
 from eo_fill.model.artifacts import Artifact
-from eo_fill.model.data.arrays import slices, to_half, to_single, zeroed
+from eo_fill.model.data.arrays import to_half, to_single, zeroed
 from eo_fill.model.data.patches import Setup
 from eo_fill.model.data.scaled_layers import OutputLayer
 from eo_fill.model.fill import intervals

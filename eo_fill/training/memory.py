@@ -9,8 +9,9 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from eo_fill.config.settings import MemorySettings
+from eo_fill.core.batches import slices
 from eo_fill.model.artifacts import Artifact
-from eo_fill.model.data.arrays import slices, to_half
+from eo_fill.model.data.arrays import to_half
 from eo_fill.model.data.autocorrelation import fit_correlations, kriging_weights, lagged_sums
 from eo_fill.model.data.climatology import ratio
 from eo_fill.model.data.patches import Setup

@@ -25,7 +25,7 @@ class Preparation:
         self, step_cache: StepCache, cube: LayerCube, roles: Roles, settings: Settings
     ) -> None:
         self.step_cache, self.setup, self.roles = step_cache, step_cache.setup, roles
-        self.given, self._seed = cube, settings.seed
+        self.given, self._seed, self._refits = cube, settings.seed, settings.refit
         self.layers: Artifacts = {
             Node(SURVEY, name): self._read(steps.survey, {}, cube, name) for name in roles.layers
         }
@@ -148,8 +148,9 @@ class Preparation:
 
     def _finish(self, label: str) -> None:
         """With the labels by which the rest of training is planned."""
-        for fold in self.folds[0], {}:
-            self.outputs(fold)
+        self.outputs(self.folds[0])
+        if self._refits:
+            self.outputs({})
         self.step_cache.wait(label)
 
     def _set_aside(self, layer: str) -> str | None:

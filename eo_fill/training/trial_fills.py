@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from eo_fill.core.batches import slices
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.months import from_ordinal
-from eo_fill.model.artifacts import CACHE_PREFIX, Artifact
-from eo_fill.model.data.arrays import slices, to_half, to_single
+from eo_fill.model.artifacts import CACHE_PREFIX, Artifact, Artifacts
+from eo_fill.model.data.arrays import to_half, to_single
 from eo_fill.model.data.patches import Setup
 from eo_fill.model.data.survey import surveys_in
 from eo_fill.model.fill.correction import Carried, Correction, Corrector
@@ -56,14 +57,20 @@ class TrialCorrector(Corrector):
     """Any other month is completed with the kriging's first guess, since tuning comes later."""
 
     def __init__(
-        self, trial: Hypergraph, cube: LayerCube, layer: str, holdout: Holdout, worked: Worked
+        self,
+        setup: Setup,
+        trial: Artifacts,
+        cube: LayerCube,
+        layer: str,
+        holdout: Holdout,
+        worked: Sequence[Artifact] = (),
     ) -> None:
-        surveys = surveys_in(trial.setup, trial.artifacts)
+        surveys = surveys_in(setup, trial)
         cuts = {k: v for k, v in holdout.companions.items() if k in surveys} | {layer: holdout.cuts}
-        self.seen, self.worked = CutCube(cube, surveys, cuts), worked
-        graph = Hypergraph(trial.setup, trial.artifacts, self.seen, uses_caches=False)
-        calibration = trial.artifacts[Node(CALIBRATION, layer)]
-        super().__init__(FirstGuess(graph, self.seen, layer, calibration, worked))
+        self.seen, self.worked = CutCube(cube, surveys, cuts), Worked(worked)
+        graph = Hypergraph(setup, trial, self.seen, uses_caches=False)
+        calibration = trial[Node(CALIBRATION, layer)]
+        super().__init__(FirstGuess(graph, self.seen, layer, calibration, self.worked))
 
     def carried(self, month: int, tuned: Correction) -> Carried:
         if tuned.carries and (maps := self.worked.maps(_CARRIED, month)) is not None:
@@ -81,7 +88,7 @@ def work_through(
     deciding: Artifact,
 ) -> None:
     """`deciding` is the calibration that settles the first correction for all folds."""
-    corrector = TrialCorrector(graph, cube, layer, holdout, Worked([]))
+    corrector = TrialCorrector(graph.setup, graph.artifacts, cube, layer, holdout)
     first_guess, untuned = corrector.first_guess, first_correction(deciding, graph.method)
     for month in months:
         found = {}

@@ -40,10 +40,12 @@ def validate(
     """Each of `trials` is a calibrated model that never saw what its holdout cuts from `cube`."""
     setup, prior, real = graph.setup, graph.method.intervals, real_areas(graph.survey(layer))
     correction = first_correction(trials[0][Node(CALIBRATION, layer)], graph.method)
+    correctors = [
+        TrialCorrector(setup, trial, cube, layer, holdout, parts)
+        for trial, holdout, parts in zip(trials, holdouts, worked, strict=True)
+    ]
     fillers, cases = [], []
-    for fold, (artifacts, holdout) in enumerate(zip(trials, holdouts, strict=True)):
-        trial = Hypergraph(setup, artifacts)
-        corrector = TrialCorrector(trial, cube, layer, holdout, Worked(worked[fold]))
+    for fold, (corrector, holdout) in enumerate(zip(correctors, holdouts, strict=True)):
         months, seen = scored_months(cube, layer, holdout), corrector.seen
         longest = max(1, *(age_of(month, corrector.output.months) for month in months))
         widths = GapWidths(longest, prior.factor, prior.growth)
@@ -56,7 +58,7 @@ def validate(
     results, thinned, maps = list[tuple[Scored, Misses]](), [], []
     for fold, case in cases:
         (filler := fillers[fold]).correction = correction
-        own, errors, misses = _score(fold, filler, Worked(worked[fold]), case, squared)
+        own, errors, misses = _score(fold, filler, correctors[fold].worked, case, squared)
         kind = kind_of(case.month, filler.output.months)
         maps.append(ErrorMap(fold, case.month, kind, misses))
         results += own

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eo_fill.core.months import shift
-from eo_fill.operations.items import MAX_MONTHS_PER_TASK, Order, plan_batches
+from eo_fill.operations.items import MAX_MONTHS_PER_TASK, Order, plan_batches, runs_of_months
 
 
 def orders(months, holes):
@@ -29,6 +29,17 @@ def test_every_order_is_in_one_batch_of_bounded_length(months, workers):
     batches = list(plan_batches(wanted, workers))
     assert sorted(o.key for batch in batches for o in batch) == sorted(o.key for o in wanted)
     assert all(0 < len({o.month for o in batch}) <= MAX_MONTHS_PER_TASK for batch in batches)
+
+
+@settings(max_examples=50, deadline=None, derandomize=True)
+@given(st.lists(st.sampled_from([0, 1, 3.4]), min_size=1, max_size=100), st.integers(1, 8))
+def test_runs_hold_every_month_once_also_those_without_work(work, workers):
+    months = list(range(len(work)))
+    assert [month for run in runs_of_months(work, workers) for month in months[run]] == months
+
+
+def test_runs_have_equal_work():
+    assert runs_of_months([1] * 18 + [3] * 6, workers=2) == [slice(0, 18), slice(18, 24)]
 
 
 def test_a_monthly_run_is_shared_out_by_layer_with_the_holes_apart():

@@ -1,6 +1,6 @@
 """Passes over whole maps, each done by whichever of NumPy and torch is several times quicker."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -8,14 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
+from eo_fill.core.batches import slices
+
 HALF_LIMIT = 60_000
 FILTER_BLOCK = 48
-
-
-def slices(length: int, most: int) -> Iterator[slice]:
-    """Cuts `length` places into runs of `most`, or of one if that is less."""
-    step = max(most, 1)
-    return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 
 def tensor(values: np.ndarray) -> Tensor:

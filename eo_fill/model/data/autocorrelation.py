@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 from scipy.optimize import nnls
 
-from eo_fill.model.data.arrays import slices, to_single, zeroed
+from eo_fill.core.batches import slices
+from eo_fill.model.data.arrays import to_single, zeroed
 from eo_fill.model.data.climatology import ratio
 from eo_fill.model.data.patches import MonthlyMaps
 

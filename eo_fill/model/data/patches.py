@@ -8,10 +8,11 @@ import numpy as np
 import torch
 
 from eo_fill.config.settings import Method
+from eo_fill.core.batches import slices
 from eo_fill.core.cube import LayerCube
 from eo_fill.core.months import ordinal
 from eo_fill.model.artifacts import StoredMaps
-from eo_fill.model.data.arrays import blur, inpaint, slices, tensor, zeroed
+from eo_fill.model.data.arrays import blur, inpaint, tensor, zeroed
 from eo_fill.model.manifest import Roles
 
 MonthlyMaps = Callable[[int], np.ndarray]
@@ -117,10 +118,14 @@ class Setup:
         cells = self._map_with_halo.without_halo(self._map_with_halo.cells)
         return Patch(np.asarray(months), cells, rows=slice(None))
 
-    def whole_maps(self, months: Sequence[int], together: int = 0) -> Iterator[Patch]:
-        """Batches of whole maps; on a global grid they overlap themselves by a halo."""
-        for own in slices(len(months), together or BATCH_CELLS // self._map_with_halo.cells.size):
-            yield replace(self._map_with_halo, months=np.asarray(months[own]))
+    def whole_with_halo(self, months: Sequence[int]) -> Patch:
+        """On a global grid, the maps overlap themselves by a halo."""
+        return replace(self._map_with_halo, months=np.asarray(months))
+
+    def whole_maps(self, months: Sequence[int]) -> Iterator[Patch]:
+        """The same, in batches."""
+        for own in slices(len(months), BATCH_CELLS // self._map_with_halo.cells.size):
+            yield self.whole_with_halo(months[own])
 
     def windows(self, months: np.ndarray, centres: np.ndarray, side: int) -> Patch:
         """For each month, a window of at most `side` cells each way that holds its centre."""

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eo_fill.core.batches import slices
 from eo_fill.core.months import ordinal
-from eo_fill.model.data.arrays import arcsinh, slices, to_half, to_single, zeroed
+from eo_fill.model.data.arrays import arcsinh, to_half, to_single, zeroed
 from eo_fill.model.data.autocorrelation import kriging_weights
 from eo_fill.model.data.patches import SIDES
 from eo_fill.model.fill.first_guess import FirstGuess, months_kept

@@ -122,7 +122,7 @@ class FirstGuess:
     def _predicted_batch(self, nodes: tuple[Node, ...], batch: int) -> np.ndarray:
         months = range(batch * self._batch_size, (batch + 1) * self._batch_size)
         # On one patch, so that each node is worked out once for those that build on it.
-        (patch,) = self.graph.setup.whole_maps(months, together=len(months))
+        patch = self.graph.setup.whole_with_halo(months)
         return np.stack([patch.without_halo(self.graph.predict(node, patch)) for node in nodes], 1)
 
     def estimate(self, month: int, correction: np.ndarray | float = 0) -> Estimate:

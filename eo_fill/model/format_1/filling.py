@@ -82,7 +82,7 @@ class Format1Filler:
 
     def _predicted(self, month: int) -> np.ndarray:
         weight, maps = self._link_weight(month), np.zeros((2, *self.graph.setup.shape), np.float32)
-        (patch,) = self.graph.setup.whole_maps([month])
+        patch = self.graph.setup.whole_with_halo([month])
         if weight.any():
             maps[1] = self.graph.map(self.node, patch)
         if (self.output.domain & (weight < 1)).any():

@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eo_fill.model.data.arrays import slices, to_half, to_single, zeroed
+from eo_fill.core.batches import slices
+from eo_fill.model.data.arrays import to_half, to_single, zeroed
 from eo_fill.model.data.patches import Setup
 from eo_fill.model.kriging.neighbourhoods import Blocks, Neighbourhoods
 from eo_fill.model.regression.solving import Cholesky, products
@@ -162,7 +163,7 @@ class Kriging:
             return
         neighbourhoods = Neighbourhoods(setup, known, wanted, neighbours)
         parameters, count = torch.tensor(covariance.parameters).float(), neighbourhoods.count
-        together = PAIRS_AT_ONCE // (count * (count + setup.method.kriging.block**2)) + 1
+        together = PAIRS_AT_ONCE // (count * (count + setup.method.kriging.block**2))
         for some in slices(len(neighbourhoods.corners), together):
             blocks = neighbourhoods.blocks(neighbourhoods.corners[some])
             if not len(blocks.cells):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eo_fill.core.batches import slices
 from eo_fill.core.errors import EoFillError
 from eo_fill.core.files import digest_of
 from eo_fill.core.grid import Grid
@@ -60,14 +61,14 @@ class MemberDrawer:
         uncertain = np.flatnonzero((given.upper > given.lower).any(axis=(1, 2)))
         room = max(_BLOCK_VALUES // max(len(rows) * len(columns), 1), 1)
 
-        def draw_block(block: tuple[np.ndarray, np.ndarray]) -> None:
-            times, which = block
+        def draw_block(block: tuple[slice, slice]) -> None:
+            times, which = uncertain[block[0]], block[1]
             noise = self._noise(members[which], months[times], rows, columns)
             own = Intervals(*(field[times] for field in given))
-            drawn[np.ix_(which, times)] = self._around(own, noise)
+            drawn[which, times] = self._around(own, noise)
 
-        together = max(room // max(len(uncertain), 1), 1)
-        blocks = product(_runs(uncertain, room), _runs(np.arange(len(members)), together))
+        together = room // max(len(uncertain), 1)
+        blocks = product(slices(len(uncertain), room), slices(len(members), together))
         with ThreadPoolExecutor(os.process_cpu_count()) as pool:
             list(pool.map(draw_block, blocks))
         return drawn
@@ -106,10 +107,6 @@ class MemberDrawer:
         median = (values - lean).clip(lower, upper)
         drawn = median + steps * np.where(steps > 0, upper - median, median - lower)
         return np.where(upper > lower, np.clip(drawn, *self.model.bounds), values)
-
-
-def _runs(indices: np.ndarray, size: int) -> list[np.ndarray]:
-    return [indices[at : at + size] for at in range(0, len(indices), size)]
 
 
 def _added(fields: Iterable[np.ndarray]) -> np.ndarray:

@@ -6,8 +6,9 @@ from itertools import compress
 import numpy as np
 import torch
 
+from eo_fill.core.batches import slices
 from eo_fill.model.artifacts import CACHE_PREFIX, PREDICTIONS, Artifact
-from eo_fill.model.data.arrays import finite, slices, to_half
+from eo_fill.model.data.arrays import finite, to_half
 from eo_fill.model.data.patches import Patch, Setup
 from eo_fill.model.data.scaled_layers import OutputLayer
 from eo_fill.model.hypergraph import Hypergraph

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from eo_fill.model.data.arrays import slices, tensor
+from eo_fill.core.batches import slices
+from eo_fill.model.data.arrays import tensor
 from eo_fill.model.regression.solving import Cholesky, products, solve_tiny
 
 CACHED_VALUES = 1_000_000
