@@ -1,6 +1,6 @@
 """One interface to every predictor: any node, for any months and window."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
@@ -12,7 +12,13 @@ from eo_fill.core.cube import LayerCube
 from eo_fill.model.artifacts import PREDICTIONS, Artifacts
 from eo_fill.model.data.encoding import ENCODINGS
 from eo_fill.model.data.patches import Patch, Setup
-from eo_fill.model.data.scaled_layers import InputLayer, LostInput, OutputLayer, observations
+from eo_fill.model.data.scaled_layers import (
+    AlteredInput,
+    InputLayer,
+    LostInput,
+    OutputLayer,
+    observations,
+)
 from eo_fill.model.data.survey import Survey
 from eo_fill.model.topology import INPUT, OUTPUT, STATIC, SURVEY, Link, Node
 
@@ -33,6 +39,8 @@ class Hypergraph:
     skipped: Collection[Node] = ()
     """Links that are not to be run: each gives only its linear path."""
     lost_input: str | None = None
+    altered: Mapping[str, Collection[int]] | None = None
+    """In training: the only months in which `cube` differs from the inputs' caches."""
 
     def __post_init__(self) -> None:
         self.method, self.encoding = self.setup.method, ENCODINGS[self.setup.method.encoding]
@@ -46,7 +54,15 @@ class Hypergraph:
         if name == self.lost_input:
             return LostInput(self.setup, artifact)
         observed = observations(self.cube, name) if self.cube else None
-        return InputLayer(self.setup, artifact, observed, lambda m: self.survey(name).fillable(m))
+
+        def fillable(month: int) -> np.ndarray:
+            return self.survey(name).fillable(month)
+
+        if observed and self.altered is not None:
+            return AlteredInput(
+                self.setup, artifact, observed, fillable, self.altered.get(name, ())
+            )
+        return InputLayer(self.setup, artifact, observed, fillable)
 
     def static(self, name: str) -> np.ndarray:
         return self.artifacts[Node(STATIC, name)]["map"]

@@ -21,7 +21,9 @@ def bytes_needed(cube: LayerCube, roles: Roles, settings: Settings) -> int:
     cached = min(sample_size(setup, settings), len(setup.months))
     terms = setup.method.regression.most_terms
     a_round = (3 + 2 * regressions) * len(setup.months) + cached + terms
-    return 2 * setup.size * (inputs + len(setup.outputs) * (settings.refit + folds) * a_round)
+    validation = 4 * months * setup.method.corrects_residuals
+    an_output = (settings.refit + folds) * a_round + folds * validation
+    return 2 * setup.size * (inputs + len(setup.outputs) * an_output)
 
 
 def describe_need(needed: float, folder: Path) -> str:

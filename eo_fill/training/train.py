@@ -1,7 +1,6 @@
 """From a cube to a finished model: trials without what the folds withhold, then a refit on all."""
 
 import shutil
-from functools import partial
 from pathlib import Path
 
 from eo_fill.compute.executor import Executor
@@ -39,7 +38,7 @@ from eo_fill.training.plan import TrainingPlan
 from eo_fill.training.preparation import Preparation
 from eo_fill.training.splits import check_trainable
 from eo_fill.training.step_cache import KeyedCube, StepCache
-from eo_fill.training.trial_fills import in_steps, scored_months, work_through
+from eo_fill.training.trial_fills import submit_trial_fills
 from eo_fill.training.validation import validate
 from eo_fill.training.weighing import weigh
 
@@ -184,17 +183,20 @@ def _calibrate(
 
     tried = [model | calibration(model, fold) for model, fold in zip(models, folds, strict=True)]
     holdouts, deciding = [fold[layer] for fold in folds], tried[0][Node(CALIBRATION, layer)]
-    submit = partial(plan.submit, cube=KeyedCube(prepared.cube), layer=layer)
     worked = [
-        [
-            submit(work_through, model, holdout=holdout, months=months, deciding=deciding)
-            for months in in_steps(plan.setup, scored_months(prepared.cube, layer, holdout))
-        ]
+        submit_trial_fills(plan, layer, model, holdout, deciding)
         for model, holdout in zip(tried, holdouts, strict=True)
     ]
     seed = plan.seed("validation", layer)
-    validation = submit(
-        validate, models[0], trials=tried, holdouts=holdouts, worked=worked, seed=seed
+    validation = plan.submit(
+        validate,
+        models[0],
+        cube=KeyedCube(prepared.cube),
+        layer=layer,
+        trials=tried,
+        holdouts=holdouts,
+        worked=worked,
+        seed=seed,
     )
     return {Node(VALIDATION, layer): validation} | calibration(
         needs, {} if plan.settings.refit else folds[0]

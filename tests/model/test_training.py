@@ -13,7 +13,10 @@ from eo_fill.config.presets import PAPER, PRESETS, STANDARD
 from eo_fill.config.settings import LargeRecord
 from eo_fill.config.tables import ModelConfig
 from eo_fill.core.months import ordinal
+from eo_fill.model.artifacts import Artifact
 from eo_fill.model.data.patches import Setup
+from eo_fill.model.data.scaled_layers import AlteredInput, InputLayer, observations, scale_input
+from eo_fill.model.fill.correction import Corrector
 from eo_fill.model.fill.filler import Filler
 from eo_fill.model.keys import model_id
 from eo_fill.model.manifest import Manifest
@@ -88,11 +91,42 @@ def test_outputs_train_in_turn_in_one_phase_and_each_then_frees_its_caches(tmp_p
 
 def test_validation_in_many_steps_finds_what_it_does_in_one(train, monkeypatch):
     layers = {"rain": ALL["rain"], "leaf": without(PAIR["leaf"], weather(7) > 0.6)}
-    whole, executor = train(layers), Counting()
+    whole, executor, completed = train(layers), Counting(), []
+    complete = Corrector.completed
+
+    def noted(corrector, month, link, tuned):
+        completed.append((corrector.artifact.folder, month, link))
+        return complete(corrector, month, link, tuned)
+
+    monkeypatch.setattr(Corrector, "completed", noted)
     monkeypatch.setattr(trial_fills, "CELLS_A_STEP", 1)
+    monkeypatch.setattr(trial_fills, "FEWEST_WORKED", 7)
     stepped = train(layers, executor=executor)
-    assert executor.done.count(trial_fills.work_through) > 3
+    assert min(map(executor.done.count, (trial_fills.work_through, trial_fills.carry))) > 3
     assert checksums(stepped) == checksums(whole)
+    assert len(set(completed)) == len(completed) > 0
+
+
+def test_an_altered_input_is_derived_anew_only_near_what_was_altered(tmp_path):
+    rain, (early, late) = without(ALL["rain"], weather(7) > 0.6), map(ordinal, MONTHS[10:31:20])
+    setup = Setup.of(MemoryCube(PAIR), roles_of(PAIR), STANDARD.method)
+    before, after = (
+        observations(MemoryCube({"rain": own}), "rain") for own in (rain, without(rain, np.s_[10]))
+    )
+    artifact, read = Artifact(tmp_path), []
+
+    def fillable(month):
+        return np.ones(setup.shape, bool)
+
+    scale_input(artifact, setup, before, setup.months, fillable)
+    derived = InputLayer(setup, artifact, after, fillable)
+    altered = AlteredInput(setup, artifact, lambda m: read.append(m) or after(m), fillable, [early])
+    for month in setup.months:
+        for name in "anomaly", "smooth", "level", "components":
+            found, expected = (getattr(own, name)(month) for own in (altered, derived))
+            np.testing.assert_allclose(found, expected, atol=1e-6)
+    assert early in read
+    assert late not in read
 
 
 def test_a_large_record_makes_do_with_less_and_its_model_says_so(train):

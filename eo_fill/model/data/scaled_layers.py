@@ -1,7 +1,7 @@
 """Input and output layers as predictors see them: scaled anomalies from a frozen climatology."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 
@@ -155,6 +155,30 @@ class InputLayer:
         anomaly, rows = to_single(self.observed_anomaly(month)), self.setup.area[:, 0]
         weight = rows @ np.count_nonzero(np.isfinite(anomaly), axis=1)
         return float(np.sqrt(rows @ (zeroed(anomaly) ** 2).sum(1) / weight)) if weight else None
+
+
+class AlteredInput(InputLayer):
+    """Reads the training cache, except for the months that the `altered` ones bear on."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        artifact: Artifact,
+        observed: MonthlyMaps,
+        fillable: MonthlyMaps,
+        altered: Collection[int],
+    ) -> None:
+        super().__init__(setup, artifact, observed, fillable)
+        stale = {m - lag for m in altered for lag in (0, *setup.method.inputs.estimate_from)}
+
+        def cached(name: str, derived: MonthlyMaps) -> MonthlyMaps:
+            maps = artifact.maps(f"cache_{name}")
+            valid = maps.positions.keys() - stale
+            return lambda month: maps(month) if month in valid else derived(month)
+
+        self.anomaly, self.smooth = cached("anomaly", self.anomaly), cached("smooth", self.smooth)
+        self.level = cached("level", self.level)
+        self.components = cached("components", self.components)
 
 
 class LostInput(InputLayer):

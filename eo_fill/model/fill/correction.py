@@ -57,7 +57,7 @@ class Corrector:
         self._observed = list(map(ordinal, first_guess.cube.months(first_guess.layer)))
         self._sight = first_guess.calibration.sight
         kept = months_kept(self.setup.size, 2 * self._sight.count + 2)
-        self._neighbour = lru_cache(kept)(self._completed)
+        self._neighbour = lru_cache(kept)(self.completed)
 
     @cached_property
     def _unit(self) -> np.ndarray:
@@ -68,13 +68,15 @@ class Corrector:
         later = self.setup.method.memory.later_months
         return months_in_sight(self._observed, month, self._sight, later, self.setup.last)
 
-    def _completed(
-        self, month: int, link: CalibratedLink | None, parameters: tuple[float, ...]
+    def completed(
+        self, month: int, link: CalibratedLink | None, tuned: Correction
     ) -> np.ndarray | None:
         """A month's residuals, the responses, and how well each residual is known."""
         if np.isnan(residual := self.first_guess.residual(month, link)).all():
             return None
-        if parameters:
+        if tuned.kriges_other_months:
+            untuned = self.setup.method.kriging.first_guess
+            parameters = tuned.kriging[: len(untuned)] or untuned
             covariance = Covariance(self.artifact["modes"], parameters)
             fewer = self.setup.method.kriging.neighbours // self.setup.method.memory.thinning
             kriging = self._kriging(month, residual, covariance, fewer)
@@ -101,9 +103,7 @@ class Corrector:
         # All from this month's link: what it leaves out is then carried in from the others.
         link = self.first_guess.link(month)
         others = self.in_sight(month) if tuned.carries else []
-        untuned = self.setup.method.kriging.first_guess
-        parameters = (tuned.kriging[: len(untuned)] or untuned) if tuned.kriges_other_months else ()
-        found = {other - month: self._neighbour(other, link, parameters) for other in others}
+        found = {other - month: self._neighbour(other, link, tuned) for other in others}
         nearby = {lag: maps for lag, maps in found.items() if maps is not None}
         sums = np.zeros((4, *self.setup.shape), np.float32)
         if not nearby:
