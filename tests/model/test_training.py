@@ -90,7 +90,8 @@ def test_outputs_train_in_turn_in_one_phase_and_each_then_frees_its_caches(tmp_p
 
 
 def test_validation_in_many_steps_finds_what_it_does_in_one(train, monkeypatch):
-    layers = {"rain": ALL["rain"], "leaf": without(PAIR["leaf"], weather(7) > 0.6)}
+    lasting = PAIR["leaf"] + sum(np.roll(weather(8), lag, 0) for lag in range(4)) / 2
+    layers = {"rain": ALL["rain"], "leaf": without(lasting, weather(7) > 0.6)}
     whole, executor, completed = train(layers), Counting(), []
     complete = Corrector.completed
 
