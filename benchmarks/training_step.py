@@ -47,7 +47,7 @@ def main() -> None:
     where = torch.cuda.get_device_name() if device.type == "cuda" else "CPU"
     print(
         f"| A step of the paper's U-Net, {where}, {devices.training_precision()} | {ours:.3g} s "
-        f"| plain float32: {theirs:.3g} s | {theirs / ours:.1f}x faster |"
+        f"| plain float32: {theirs:.3g} s | {theirs / ours:.1f}x as fast |"
     )
 
 
