@@ -205,7 +205,8 @@ def plan_batches(orders: list[Order], workers: int) -> Iterator[list[Order]]:
     ordered = sorted(orders, key=lambda order: (order.spec.model_id, order.month))
     for _, of_model in groupby(ordered, key=lambda order: order.spec.model_id):
         by_month = [list(group) for _, group in groupby(of_model, key=lambda order: order.month)]
-        runs = runs_of_months([sum(order.work for order in own) for own in by_month], workers)
+        # Months count alike, or a run of light ones could pass MAX_MONTHS_PER_TASK.
+        runs = runs_of_months([1] * len(by_month), workers)
         for run in runs:
             yield from _split_by_layer([*chain(*by_month[run])], max(1, workers // len(runs)))
 

@@ -154,6 +154,7 @@ def carry(
 ) -> None:
     """What the months in sight suggest for these scored `months`."""
     corrector = TrialCorrector(graph.setup, graph.artifacts, cube, layer, holdout, worked)
+    untuned = first_correction(deciding, graph.method)
     for month in months:
-        residual, parts, left = corrector.carried(month, first_correction(deciding, graph.method))
+        residual, parts, left = corrector.carried(month, untuned)
         out.save(**{_file(_CARRIED, month): to_half(np.stack([residual, *parts, left]))})

@@ -38,6 +38,11 @@ def test_runs_hold_every_month_once_also_those_without_work(work, workers):
     assert [month for run in runs_of_months(work, workers) for month in months[run]] == months
 
 
+def test_a_batch_is_no_longer_for_months_that_had_no_holes():
+    wanted = orders(72, {"a": 0})[:36] + orders(72, {"a": 0.9})[36:]
+    assert [len(batch) for batch in plan_batches(wanted, workers=2)] == [MAX_MONTHS_PER_TASK] * 2
+
+
 def test_runs_have_equal_work():
     assert runs_of_months([1] * 18 + [3] * 6, workers=2) == [slice(0, 18), slice(18, 24)]
 
