@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from eo_fill.compute.gpu import uses_gpu
+from eo_fill.model.networks.unet import UNet
 
 if TYPE_CHECKING:
     from eo_fill.model.artifacts import Artifact
@@ -46,8 +47,11 @@ def mixed_precision() -> torch.autocast:
     return torch.autocast(device().type, precision)
 
 
-def place(network: nn.Module) -> nn.Module:
-    return network.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+def place(network: UNet) -> UNet:
+    # Channels-last slows the paper's network in float32.
+    if network.is_light or training_precision() != torch.float32:
+        network.to(memory_format=torch.channels_last)
+    return network.to(device())
 
 
 def save_weights(artifact: Artifact, network: nn.Module) -> None:

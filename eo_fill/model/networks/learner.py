@@ -1,10 +1,11 @@
 """One step of gradient descent on a network. It can be timed on a host with only torch."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from eo_fill.config.settings import Schedule
 from eo_fill.model.networks import devices
 from eo_fill.model.networks.adam import Adam
+from eo_fill.model.networks.unet import UNet
 
 
 def masked_loss(predicted: Tensor, wanted: Tensor, weights: Tensor) -> Tensor:
@@ -12,7 +13,7 @@ def masked_loss(predicted: Tensor, wanted: Tensor, weights: Tensor) -> Tensor:
 
 
 class Learner:
-    def __init__(self, model: nn.Module, schedule: Schedule) -> None:
+    def __init__(self, model: UNet, schedule: Schedule) -> None:
         self.model = devices.place(model)
         group = model.parameters(), schedule.learning_rate
         self._optimiser = Adam(group, weight_decay=schedule.weight_decay)

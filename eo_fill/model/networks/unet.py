@@ -14,6 +14,7 @@ class UNet(nn.Module):
     def __init__(self, channels: int, outputs: int, shape: Network) -> None:
         super().__init__()
         width, light = shape.width, shape.light
+        self.is_light = light
 
         def activated(layer: nn.Conv2d | nn.ConvTranspose2d) -> nn.Module:
             if light:
